@@ -1,0 +1,20 @@
+from pathlib import Path
+
+import numpyro
+import pytest
+from hypothesis import settings
+
+numpyro.enable_x64()
+numpyro.set_host_device_count(2)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """Real data sets, which are kept beside the project and not in it."""
+    folder = Path(__file__).parent.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("../shared/data is absent")
+    return folder

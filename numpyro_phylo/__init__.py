@@ -1,0 +1,1 @@
+"""Phylogenetic trees as NumPyro random variables."""

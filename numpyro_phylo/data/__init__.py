@@ -1,0 +1,1 @@
+"""Alphabets, alignments and site patterns."""

@@ -1,0 +1,1 @@
+"""Summaries of sampled trees, and conversion to ArviZ."""

@@ -1,0 +1,1 @@
+"""NumPyro distributions over trees and alignments."""

@@ -1,0 +1,1 @@
+"""Substitution and site-rate models."""

@@ -1,0 +1,1 @@
+"""The TreeNUTS kernel and its moves."""

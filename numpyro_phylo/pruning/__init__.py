@@ -1,0 +1,1 @@
+"""The phylogenetic likelihood and its two back ends."""

@@ -1,0 +1,1 @@
+"""A model as a sampler sees it: tree sites, their coordinates and the surrogate."""

@@ -1,0 +1,1 @@
+"""Tree values, traversals and splits."""
