@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from numpyro_phylo.data.alphabet import DNA, Alphabet
+from numpyro_phylo.data.codons import encode_codons
+from numpyro_phylo.data.encoding import Dots, encode
 from numpyro_phylo.data.errors import InputError
 from numpyro_phylo.data.patterns import compress
 from numpyro_phylo.data.taxa import checked_taxa, describe_names, find_taxa
@@ -54,6 +56,23 @@ class Alignment:
                 f"{num_codes - 1}, found {codes.dtype} from {codes.min()} to {codes.max()}."
             )
         self.patterns = compress(codes.astype(alphabet.dtype, copy=False), alphabet.allowed)
+
+    @classmethod
+    def from_sequences(
+        cls,
+        sequences: Mapping[str, str],
+        alphabet: Alphabet | None = None,
+        *,
+        dots: Dots | None = None,
+    ) -> "Alignment":
+        """An alignment from each taxon's sequence as text. The options are `read_alignment`'s.
+
+        >>> Alignment.from_sequences({"wren": "ACGT", "robin": "AC-U"})
+        Alignment(2 taxa, 4 sites, DNA)
+        """
+        taxa = list(sequences)
+        texts = ["".join(sequences[name]) for name in taxa]
+        return cls(taxa, *encode(taxa, texts, "the alignment", alphabet, dots))
 
     @property
     def num_sites(self) -> int:
@@ -111,6 +130,27 @@ class Alignment:
         taxa = [self.taxa[column] for column in columns]
         codes = np.asarray(self)[:, columns]
         return Alignment(taxa, codes, self.alphabet, self.charsets, self.source)
+
+    def codons(self, genetic_code: int | str = "standard") -> "Alignment":
+        """The same data with one site for each codon, and the sense codons as states.
+
+        A stop codon is an error, except in the last codon, where it counts as missing data. A last
+        codon with only stops and missing data is dropped. Charsets of whole codons are kept.
+
+        :param genetic_code: an NCBI table's number or name.
+
+        >>> Alignment.from_sequences({"wren": "ATGAAATAA", "robin": "ATGAARTGA"}).codons()
+        Alignment(2 taxa, 2 sites, codon)
+        """
+        if self.alphabet != DNA:
+            raise InputError(f"{self.source}: codons need DNA, found {self.alphabet.name} data.")
+        codes, alphabet = encode_codons(self.taxa, np.asarray(self), genetic_code, self.source)
+        charsets = {}
+        for name, sites in self.charsets.items():
+            codons, counts = np.unique(sites // 3, return_counts=True)
+            if (counts == 3).all():
+                charsets[name] = codons[codons < len(codes)]
+        return Alignment(self.taxa, codes, alphabet, charsets, self.source)
 
     def __eq__(self, other: object) -> bool:
         return self is other or (

@@ -1,6 +1,7 @@
 """Alphabets: the states of a character, and the symbols for sets of them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -70,6 +71,28 @@ class Alphabet:
     def dtype(self) -> np.dtype:
         """The smallest integer type that holds every code."""
         return np.min_scalar_type(len(self.symbols) - 1)
+
+    def with_sets(
+        self, sets: Sequence[np.ndarray], symbols: Sequence[str] | None = None
+    ) -> tuple["Alphabet", list[int]]:
+        """This alphabet, extended if need be to hold some sets of states, and the code of each.
+
+        :param sets: for each set, whether it allows each state.
+        :param symbols: how to write each set, if it is new. The default is as in ``{01}``.
+        """
+        members = [tuple(compress(self.states, row)) for row in sets]
+        known = [tuple(compress(self.states, row)) for row in self.allowed]
+        spellings = symbols or ["{" + "".join(states) + "}" for states in members]
+        symbol_of = dict(zip(members, spellings, strict=True))
+        new = sorted(set(members) - set(known))
+        code_of = {states: code for code, states in enumerate(known + new)}
+        codes = [code_of[states] for states in members]
+        if not new:
+            return self, codes
+        meanings = dict(zip(self.symbols, known, strict=True))
+        meanings |= {symbol: known[code] for symbol, code in self.codes.items()}
+        meanings |= {symbol_of[states]: states for states in new}
+        return Alphabet(self.states, meanings, missing=(), name=self.name), codes
 
     def __eq__(self, other: object) -> bool:
         return (
