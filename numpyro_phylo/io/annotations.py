@@ -1,0 +1,51 @@
+"""Reading the comments that annotate nodes: [&key=value,...] and [&&NHX:key=value:...]."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from numpyro_phylo.io.syntax import nested, unquote
+
+_TEXT = r""""(?:[^"]|"")*+"|'(?:[^']|'')*+'"""
+_LIST = nested("{", "}")
+_VALUE = rf"(?:{_TEXT}|{_LIST})(?=\s*(?:,|$))|[^,]*"
+_FIELD = re.compile(rf"\s*({_TEXT}|[^=,]+)\s*(?:(=)\s*({_VALUE}))?\s*,?")
+_ITEM = re.compile(rf"(?:^|,)\s*({_VALUE})")
+# Numbers as programs print them: an identifier such as 007 stays text.
+_NUMBER = re.compile(r"[-+]?(?:(0|[1-9][0-9]{0,17})|(?:[0-9]+\.[0-9]*|\.[0-9]+|[0-9](?=[eE]))"
+                     r"(?:[eE][-+]?[0-9]+)?|NaN|Infinity)")  # fmt: skip
+_ESCAPE = re.compile(r"\\u(00[0-7][0-9a-f])")
+
+
+def parse_comment(comment: str) -> Iterator[tuple[str, Any]]:
+    """The keys and values in a comment, brackets included. An ordinary comment has none."""
+    if comment.startswith("[&&NHX"):
+        for field in filter(None, comment[6:-1].split(":")):
+            key, _, value = field.partition("=")
+            yield key, _parse_value(value)
+    elif comment[:4].upper() == "[&W ":
+        yield "weight", _parse_value(comment[4:-1].strip())
+    elif comment.startswith("[&") and comment.upper() not in ("[&R]", "[&U]"):
+        for key, equals, value in _FIELD.findall(comment, 2, len(comment) - 1):
+            key, value = _parse_text(key.strip()), value.strip()
+            if key == "label":
+                yield key, _parse_text(value)
+            else:
+                yield key, _parse_value(value) if equals else True
+
+
+def _parse_value(text: str) -> Any:
+    if number := _NUMBER.fullmatch(text):
+        return int(text) if number[1] else float(text)
+    if text in ("true", "false"):
+        return text == "true"
+    if text.startswith("{") and re.fullmatch(_LIST, text):
+        items = _ITEM.findall(text[1:-1]) if text[1:-1].strip() else []
+        return tuple(_parse_value(item.strip()) for item in items)
+    return _parse_text(text)
+
+
+def _parse_text(text: str) -> str:
+    if text.startswith('"'):
+        return _ESCAPE.sub(lambda match: chr(int(match[1], 16)), unquote(text))
+    return unquote(text)

@@ -1,0 +1,192 @@
+"""Reading and writing files of trees."""
+
+import re
+import warnings
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import groupby, islice
+from pathlib import Path
+
+from numpyro_phylo.data.errors import InputError
+from numpyro_phylo.data.taxa import match_taxa
+from numpyro_phylo.io.files import FilePath, Input, open_input, sniff, write_lines
+from numpyro_phylo.io.newick import is_cut_short, parse_tree
+from numpyro_phylo.io.syntax import COMMENT, QUOTED, statements, unquote, without_comments, words
+from numpyro_phylo.trees.newick import format_newick, quote_name
+from numpyro_phylo.trees.tree import Tree, stack_trees
+
+#: The most values in a batch: trees × nodes × (1 + annotation keys).
+MAX_BATCH_VALUES = 500_000_000
+
+_EXPECTED = "Newick or NEXUS trees"
+_NEXUS_SUFFIXES = (".nex", ".nexus", ".nxs", ".trees", ".t")
+_TREE_NAME = re.compile(rf"(?:{COMMENT}|{QUOTED}|[^=\[])*+=")
+
+
+def parse_newick(text: str) -> Tree:
+    """The tree in a Newick string.
+
+    >>> parse_newick("((wren:1,robin:2):0.5,finch:3);").taxa
+    ('finch', 'robin', 'wren')
+    """
+    return _only_tree(sniff(iter([text]), "the Newick text", _EXPECTED))
+
+
+def read_tree(path: FilePath) -> Tree:
+    """The one tree in a Newick or NEXUS file, gzipped or not. Several trees are an error."""
+    with open_input(path, _EXPECTED) as file:
+        return _only_tree(file)
+
+
+def read_trees(path: FilePath) -> Tree:
+    """Every tree in a Newick or NEXUS file, as a batch. They must have the same taxa.
+
+    A log that stops in the middle of a tree gives its complete trees, with a warning.
+    """
+    trees: list[Tree] = []
+    keys: set[str] = set()
+    num_nodes = 0
+    with open_input(path, _EXPECTED) as file:
+        for tree in _trees(file):
+            first = trees[0] if trees else tree
+            if tree.taxa != first.taxa:
+                match_taxa(first.taxa, first.source, tree.taxa, tree.source)
+            tree.taxa = first.taxa  # One copy of the names serves every tree.
+            trees.append(tree)
+            keys.update(tree.annotations)
+            num_nodes = max(num_nodes, tree.num_nodes)
+            if len(trees) * num_nodes * (1 + len(keys)) > MAX_BATCH_VALUES:
+                raise InputError(
+                    f"{tree.source}: a batch is limited to {MAX_BATCH_VALUES:,} values (trees × "
+                    "nodes × (1 + annotation keys)). Thin the file."
+                )
+    batch = stack_trees(trees)
+    batch.source = file.source
+    return batch
+
+
+def write_trees(trees: Tree | Iterable[Tree], path: FilePath) -> None:
+    """Write a tree, a batch of any shape, or a sequence of trees on the same taxa.
+
+    Names that end in .nex, .nexus, .nxs, .trees or .t get NEXUS, and others get one Newick tree a
+    line. A further .gz compresses the file. If writing fails, an existing file is left as it was.
+    """
+    batch = stack_trees(trees)
+    if not len(batch):
+        raise InputError(f"There are no trees to write to {path}.")
+    is_nexus = Path(path).name.lower().removesuffix(".gz").endswith(_NEXUS_SUFFIXES)
+    write_lines(_nexus_lines(batch) if is_nexus else _newick_lines(batch, batch.taxa), path)
+
+
+def _only_tree(file: Input) -> Tree:
+    tree, *others = islice(_trees(file), 2)
+    if others:
+        raise InputError(
+            f"{others[0].source}: expected one tree, found more. Use read_trees, and pick one as "
+            "in read_trees(path)[0]."
+        )
+    tree.source = file.source
+    return tree
+
+
+def _trees(file: Input) -> Iterator[Tree]:
+    """The trees of a file, of which there is at least one."""
+    if file.format not in ("Newick", "NEXUS"):
+        raise InputError(
+            f"{file.source} is a {file.format} alignment, not {_EXPECTED}. Use read_alignment."
+        )
+    if skipped := re.search(r"^.*\).*;\s*$", file.title, re.MULTILINE):
+        raise InputError(
+            f"{file.source}: {skipped[0][:40]!r} looks like a tree, but does not start with '('. "
+            "Remove what comes before the tree, or add the missing bracket."
+        )
+    count = 0
+    taxa: dict[str, str] = {}
+    table: dict[str, str] = {}
+    for statement in statements(file):
+        place = statement.place(file.source)
+        command, rest = statement.split() if file.format == "NEXUS" else ("", "")
+        if file.format == "Newick":
+            text = statement.text
+        elif command in ("tree", "utree"):
+            text = _tree_text(rest)
+        else:
+            if command == "begin":
+                table = taxa
+            elif command == "taxlabels":
+                taxa = table = _numbered(list(map(unquote, words(rest))))
+            elif command == "translate" and statement.is_complete:
+                table = _translate_table(rest, place)
+            elif not command and rest.startswith("("):
+                raise InputError(f"{place}: a NEXUS tree must start with 'tree NAME ='. Add that.")
+            continue
+
+        if not statement.is_complete and is_cut_short(text):
+            if not count:
+                raise InputError(f"{place}: the first tree is cut short, or lacks a ')'.")
+            message = f"{place}: the last tree is incomplete. Kept the {count} before it."
+            warnings.warn(message, stacklevel=3)
+        elif "(" in text or without_comments(text).strip() or command:
+            count += 1
+            source = f"{place} (tree {count})"
+            yield parse_tree(text, source, partial(_translate, table, source))
+    if not count:
+        raise InputError(f"{file.source} holds no trees. For sequences, use read_alignment.")
+
+
+def _tree_text(command: str) -> str:
+    """The Newick text of a TREE command. Comments beside the tree's name pass to its root."""
+    name = _TREE_NAME.match(command)
+    if not name:
+        return command
+    comments = re.findall(COMMENT, name[0]) if "[" in name[0] else []
+    return "".join(comments) + command[name.end() :]
+
+
+def _numbered(taxa: list[str]) -> dict[str, str]:
+    """Without a translate table, a tip is a taxon's name or else its number."""
+    return {str(number): name for number, name in enumerate(taxa, 1)} | {x: x for x in taxa}
+
+
+def _translate_table(text: str, place: str) -> dict[str, str]:
+    table: dict[str, str] = {}
+    for is_comma, group in groupby(words(text), ",".__eq__):
+        if is_comma:
+            continue
+        entry = list(map(unquote, group))
+        if len(entry) != 2 or entry[0] in table:
+            raise InputError(
+                f"{place}: the translate entry {' '.join(entry)[:60]!r} must be a new number and "
+                "one name. Put commas between entries, and quotes around a name with spaces."
+            )
+        table[entry[0]] = entry[1]
+    return {name: name for name in table.values()} | table
+
+
+def _translate(table: dict[str, str], source: str, labels: list[str]) -> list[str]:
+    if not table:
+        return labels
+    for label in set(labels).difference(table):
+        if label.isdigit():
+            raise InputError(f"{source}: tip {label} is not among the file's taxa. Add its name.")
+    return list(map(table.get, labels, labels))
+
+
+def _newick_lines(batch: Tree, labels: tuple[str, ...]) -> Iterator[str]:
+    for row in range(len(batch)):
+        annotations = {key: values[row] for key, values in batch.annotations.items()}
+        yield format_newick(batch.parent[row], batch.branch_lengths[row], labels, annotations)
+
+
+def _nexus_lines(batch: Tree) -> Iterator[str]:
+    names = list(map(quote_name, batch.taxa))
+    numbers = tuple(str(number + 1) for number in range(len(names)))
+    yield from ("#NEXUS", "", "begin taxa;", f"\tdimensions ntax={len(names)};", "\ttaxlabels")
+    yield from (f"\t\t{name}" for name in names)
+    yield from ("\t\t;", "end;", "", "begin trees;", "\ttranslate")
+    yield ",\n".join(f"\t\t{number} {name}" for number, name in zip(numbers, names, strict=True))
+    yield "\t\t;"
+    is_rooted = (batch.parent == batch.num_nodes - 1).sum(axis=1) == 2
+    for row, newick in enumerate(_newick_lines(batch, numbers)):
+        yield f"\ttree tree{row + 1} = [&{'R' if is_rooted[row] else 'U'}] {newick}"
+    yield "end;"
