@@ -177,20 +177,20 @@ def _meaning_of_dots(
 ) -> Dots:
     """Rows written with match dots never spell out a letter of the reference; others mostly do."""
     dotted = is_dot.any(axis=1)
-    if dotted.all():
-        return "missing"
-    reference = dotted.argmin()
+    reference = is_dot.sum(axis=1).argmin()
     compared = (codes < num_states) & (codes[reference] < num_states)
     compared[reference] = False
     repeats = (compared & (codes == codes[reference])).sum(axis=1)
     differences = compared.sum(axis=1) - repeats
 
-    if usual == "match" and not repeats[dotted].any() and reference == 0:
-        return "match"
-    if differences[dotted].sum() >= _MIN_DIFFERENCES and not repeats.any() and reference == 0:
-        return "match"
+    if not dotted[0] and not repeats[dotted].any():
+        evidence = differences[dotted].sum()
+        if usual == "match" and (evidence or not repeats.any()):
+            return "match"
+        if evidence >= _MIN_DIFFERENCES and not repeats.any():
+            return "match"
     like_matches = dotted & (4 * repeats < differences)
-    if usual == "missing" and repeats[dotted].any() and not like_matches.any():
+    if not like_matches.any() and (dotted.all() or (usual == "missing" and repeats[dotted].any())):
         return "missing"
     row = (like_matches if like_matches.any() else dotted).argmax()
     raise InputError(

@@ -138,9 +138,10 @@ def _lengths(
         return lengths
     for (_, colon, text), label, length in zip(fields, labels, lengths, strict=True):
         if colon and not math.isfinite(length) and text.strip().lower() not in ("", "nan"):
+            owner = repr(label) if label else "a clade"
             raise InputError(
-                f"{source}: the branch length {_shown(text)} of {repr(label) if label else 'a clade'}"
-                " is not a finite number. Correct it, or quote a name that holds a colon."
+                f"{source}: the branch length {_shown(text)} of {owner} is not a finite number. "
+                "Correct it, or quote a name that holds a colon."
             )
     if comma := _DECIMAL_COMMA.search(bare):
         raise InputError(

@@ -37,17 +37,21 @@ class Statement(NamedTuple):
     line: int  # where the text starts
     is_complete: bool  # false if the file ended first
 
-    def split(self) -> tuple[str, str]:
+    def command(self, source: str) -> tuple[str, str]:
         """A NEXUS command's name in lower case, and the text after it."""
-        match = self._command()
-        return match[1].lower(), self.text[match.end() :]
+        match = self._start()
+        name, rest = match[1].lower(), self.text[match.end() :]
+        # These two would swallow the next command unseen.
+        if name in ("begin", "end") and self.is_complete and len(words(rest)) > (name == "begin"):
+            raise InputError(f"{self.place(source)}: add the semicolon that this {match[1]} lacks.")
+        return name, rest
 
     def place(self, source: str) -> str:
         """The file and line, for a message."""
-        line = self.line + self.text.count("\n", 0, self._command().end())
+        line = self.line + self.text.count("\n", 0, self._start().end())
         return f"{source}, line {line}"
 
-    def _command(self) -> re.Match[str]:
+    def _start(self) -> re.Match[str]:
         match = _COMMAND.match(self.text)
         assert match  # It matches the empty string.
         return match
@@ -77,7 +81,7 @@ def statements(file: Input) -> Iterator[Statement]:
         text, start = "".join(pieces), 0
 
     unclosed = text[match.end() :]
-    if re.search(r";[ \t]*$", unclosed, re.MULTILINE):
+    if re.search(r";[ \t]*\n|\);", unclosed):
         line += match[0].count("\n")
         raise InputError(
             f"{file.source}, line {line}: the quote or comment that starts {unclosed[:30]!r} is "

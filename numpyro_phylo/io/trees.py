@@ -105,7 +105,7 @@ def _trees(file: Input) -> Iterator[Tree]:
     table: dict[str, str] = {}
     for statement in statements(file):
         place = statement.place(file.source)
-        command, rest = statement.split() if file.format == "NEXUS" else ("", "")
+        command, rest = statement.command(file.source) if file.format == "NEXUS" else ("", "")
         if file.format == "Newick":
             text = statement.text
         elif command in ("tree", "utree"):
