@@ -1,1 +1,18 @@
 """Phylogenetic trees as NumPyro random variables."""
+
+from numpyro_phylo.data.alignment import Alignment
+from numpyro_phylo.data.alphabet import DNA, PROTEIN, Alphabet
+from numpyro_phylo.data.errors import InputError
+from numpyro_phylo.distributions.branch_lengths import GammaDirichlet
+from numpyro_phylo.distributions.phylo_ctmc import PhyloCTMC
+from numpyro_phylo.distributions.tree_distribution import TreeDistribution
+from numpyro_phylo.distributions.uniform_tree import UniformTree
+from numpyro_phylo.evolution.amino_acids import JTT, LG, WAG
+from numpyro_phylo.evolution.codons import GY94, codon_frequencies
+from numpyro_phylo.evolution.nucleotides import HKY, JC69, K80, TN93
+from numpyro_phylo.evolution.site_rates import FreeRates, GammaRates, InvariantSites, SiteRates
+from numpyro_phylo.evolution.substitution import F81, GTR, Mk, RateMatrix, ReversibleModel
+from numpyro_phylo.io.alignments import read_alignment, write_alignment
+from numpyro_phylo.io.trees import parse_newick, read_tree, read_trees, write_trees
+from numpyro_phylo.target.fixed_topology import FixedTopology
+from numpyro_phylo.trees.tree import Tree, stack_trees

@@ -1,0 +1,91 @@
+"""One substitution process on one tree."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax, random
+
+from numpyro_phylo.compiled.arrays import namespace
+from numpyro_phylo.data.patterns import SitePatterns, constant_patterns
+from numpyro_phylo.evolution.site_rates import SiteRates
+from numpyro_phylo.evolution.substitution import SubstitutionModel
+from numpyro_phylo.pruning.likelihood import Backend, site_log_likelihoods
+from numpyro_phylo.pruning.process import Process
+from numpyro_phylo.trees.traversal import postorder
+from numpyro_phylo.trees.tree import Tree
+
+
+class Evolution(NamedTuple):
+    tree: Tree
+    substitution: SubstitutionModel
+    site_rates: SiteRates
+    clock_rate: Any  # (1,) or (branches,)
+
+    def process(self) -> tuple[Process, Any]:
+        """The process on each branch, and the parent array that it goes with."""
+        parent, lengths = self.tree.parent, self.tree.branch_lengths * self.clock_rate
+        xp = namespace(lengths)
+        lengths = xp.where(lengths < 0, np.nan, lengths)
+        if self.tree.num_nodes == 2:  # The back ends need an inner node for a root.
+            parent, lengths = np.array([2, 2, -1], np.int32), xp.append(lengths, 0.0)
+        rates, weights = self.site_rates.categories()
+        transition = self.substitution.transition_matrices(lengths[:, None] * rates)
+        return Process(transition, self.substitution.freqs, weights), parent
+
+    def log_likelihoods(self, patterns: SitePatterns, backend: Backend | None = None) -> Array:
+        return site_log_likelihoods(*self.process(), patterns, backend)
+
+    def log_constant(self, backend: Backend | None = None) -> Array:
+        """For each state, the log probability that every taxon has it at a site."""
+        patterns = constant_patterns(len(self.tree.taxa), self.substitution.num_states)
+        return self.log_likelihoods(patterns, backend)
+
+    def simulate(self, rng_key: Array, num_sites: int, variable_only: bool = False) -> Array:
+        """States of shape (sites, taxa)."""
+        simulate = _simulate_variable if variable_only else _simulate
+        return simulate(rng_key, *self.process(), num_sites, len(self.tree.taxa))
+
+
+def log_variable(log_constant: Array) -> Array:
+    """The log probability that a site is not constant."""
+    return jnp.log(-jnp.expm1(jax.nn.logsumexp(log_constant, axis=-1)))
+
+
+@jax.jit(static_argnums=(3, 4))
+def _simulate(key: Array, process: Process, parent: Array, num_sites: int, num_taxa: int) -> Array:
+    def draw(key: Array, probabilities: Array) -> Array:
+        thresholds = probabilities.cumsum(axis=-1)[..., :-1]
+        return (thresholds < random.uniform(key, (num_sites, 1))).sum(axis=1).astype(jnp.uint8)
+
+    category_key, root_key, branch_key = random.split(key, 3)
+    category = draw(category_key, process.category_weights)
+
+    def descend(states: Array, node: Array) -> tuple[Array, None]:
+        rows = process.transition[node][category, states[parent[node]]]
+        return states.at[node].set(draw(random.fold_in(branch_key, node), rows)), None
+
+    states = jnp.tile(draw(root_key, process.freqs), (len(parent), 1))
+    return lax.scan(descend, states, postorder(parent), reverse=True)[0][:num_taxa].T
+
+
+@jax.jit(static_argnums=(3, 4))
+def _simulate_variable(
+    key: Array, process: Process, parent: Array, num_sites: int, num_taxa: int
+) -> Array:
+    """Keep simulating until enough sites vary. If none can, all are missing data."""
+    num_states = len(process.freqs)
+    stays = jnp.diagonal(process.transition, axis1=2, axis2=3)
+    can_vary = ((1 - stays) @ process.freqs @ process.category_weights).sum() > 0
+
+    def add_more(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        key, kept, num_kept = carry
+        key, round_key = random.split(key)
+        sites = _simulate(round_key, process, parent, num_sites, num_taxa)
+        varies = (sites != sites[:, :1]).any(axis=1)
+        rows = jnp.where(varies, num_kept + varies.cumsum() - 1, num_sites)
+        return key, kept.at[rows].set(sites, mode="drop"), num_kept + varies.sum()
+
+    start = key, jnp.full((num_sites, num_taxa), num_states, jnp.uint8), jnp.array(0)
+    return lax.while_loop(lambda carry: can_vary & (carry[2] < num_sites), add_more, start)[1]

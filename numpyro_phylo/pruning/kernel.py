@@ -1,0 +1,298 @@
+"""Felsenstein's pruning algorithm and its reverse-mode derivative, compiled.
+
+Both passes run over one block of patterns at a time, so that messages stay in cache. Each rate
+category is pruned alone, with its own powers of two, and so none can underflow against another.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+from numpyro_phylo.compiled.language import by_reference, compiled, inlined
+from numpyro_phylo.compiled.memory import filled, lanes, scalars_of, tiles_of, vectors_of
+from numpyro_phylo.compiled.vectors import (
+    TILE,
+    exponent,
+    if_positive,
+    log,
+    maximum,
+    minimum,
+    power_of_two,
+    sum_lanes,
+    sum_rows,
+)
+from numpyro_phylo.pruning import blocks
+from numpyro_phylo.pruning.process import Process
+from numpyro_phylo.pruning.schedule import NO_NODE, Schedule, assign_slots, find_order
+
+# A message is rescaled once it may have fallen below this. Two such can still be multiplied.
+_SAFE = 2.0**-300
+
+
+class Data(NamedTuple):
+    parent: Any  # (nodes,)
+    codes: Any  # (taxa, patterns)
+    indicators: Any  # A block with one lane for each code.
+    weights: Any  # (patterns,): what each log likelihood is multiplied by in the gradient
+
+
+class Scratch(NamedTuple):
+    """Axes called "block" are (tiles, columns, TILE, lanes)."""
+
+    messages: Any  # (categories, inner nodes, block); a single category if there is no gradient
+    temporary: Any  # (NUM_TEMPORARY, block)
+    tables: Any  # (categories, taxa, block): each tip's message for each code
+    bounds: Any  # (categories, nodes): no entry of a message is lower; negated if rescaled
+    factors: Any  # (categories, nodes, columns, lanes): what a rescaled message was multiplied by
+    per_category: Any  # (2, categories, columns, lanes): likelihoods, and their exponents
+    matrices: Any  # (3, states, states)
+
+
+_ONES, _LEFT, _RIGHT, _SPARE, NUM_TEMPORARY = range(5)
+# The root is one more branch, whose matrix has the frequencies for its first row.
+_IDENTITY, _ROOT, _ROOT_GRADIENT = range(3)
+
+
+class _State(NamedTuple):
+    process: Process
+    data: Data
+    gradient: Process
+    schedule: Schedule
+    scratch: Scratch
+    num_joins: int
+    num_taxa: int
+    tiles: int
+    block_size: int
+    first_pattern: int  # These two describe the current block.
+    columns: int
+
+
+@compiled
+def prune(
+    process: Process,
+    data: Data,
+    log_likelihoods: Any,
+    gradient: Process,
+    schedule: Schedule,
+    scratch: Scratch,
+) -> None:
+    """Each pattern's log likelihood and, unless `gradient` is empty, that of their weighted sum."""
+    num_taxa, num_patterns = data.codes.shape
+    with_gradient = gradient.freqs.size > 0
+    num_joins = find_order(schedule, data.parent, num_taxa)
+    _set_all(gradient.transition, 0.0)
+    _set_all(gradient.freqs, 0.0)
+    _set_all(gradient.category_weights, 0.0)
+    if num_joins == 0:
+        _set_all(log_likelihoods, math.nan)
+        return
+    assign_slots(schedule, num_joins, num_taxa, not with_gradient)
+    _, tiles, columns, _, width = scratch.temporary.shape
+    fixed = process, data, gradient, schedule, scratch, num_joins, num_taxa, tiles, tiles * columns
+    state = by_reference(_State(*fixed, 0, columns))
+    _prepare(state)
+
+    num_categories = len(process.category_weights)
+    for first_pattern in range(0, num_patterns, columns * width):
+        state.first_pattern = first_pattern
+        state.columns = min(columns, (num_patterns - first_pattern) // width)
+        for category in range(num_categories):
+            _ascend(state, category)
+        _mix_categories(state, vectors_of(log_likelihoods) + first_pattern // width)
+        if with_gradient:
+            for category in range(num_categories - 1, -1, -1):
+                _descend(state, category)
+    for i in range(len(gradient.freqs)):
+        gradient.freqs[i] = scratch.matrices[_ROOT_GRADIENT, 0, i]
+
+
+@inlined
+def _set_all(array: Any, value: float) -> None:
+    entries = scalars_of(array)
+    for i in range(array.size):
+        entries[i] = value
+
+
+@compiled
+def _prepare(state: Any) -> None:
+    """All that does not depend on the block: special matrices, tip tables and where to rescale."""
+    scratch, freqs = state.scratch, state.process.freqs
+    _set_all(scratch.matrices, 0.0)
+    for i in range(len(freqs)):
+        scratch.matrices[_IDENTITY, i, i] = 1.0
+        scratch.matrices[_ROOT, 0, i] = freqs[i]
+    ones, indicators = _temporary(state, _ONES), tiles_of(state.data.indicators)
+    table_columns = state.data.indicators.shape[1]
+    blocks.fill(ones, state.block_size, 1.0)
+    for category in range(len(scratch.bounds)):
+        bounds = scratch.bounds[category]
+        for tip in range(state.num_taxa):
+            matrix, table = _matrix(state, tip, category), _table(state, tip, category)
+            blocks.propagate(table, matrix, indicators, ones, state.tiles, table_columns)
+            bounds[tip] = _lowest_entry(state, matrix)
+        for step in range(state.num_joins - 1, -1, -1):
+            node = state.schedule.order[step]
+            is_branch = node < len(state.process.transition)
+            lowest = _lowest_entry(state, _matrix(state, node, category)) if is_branch else 1.0
+            bound = lowest
+            for child in (state.schedule.left[node], state.schedule.right[node]):
+                bound *= 1.0 if child == NO_NODE else abs(bounds[child])
+            if bound < _SAFE:
+                bound = -lowest if is_branch else 0.0
+            bounds[node] = bound
+
+
+@inlined
+def _lowest_entry(state: Any, matrix: Any) -> float:
+    lowest, num_states = 1.0, len(state.process.freqs)
+    for i in range(num_states):
+        row, lowest_in_row = matrix + i * TILE * state.tiles, 1.0
+        for j in range(num_states):
+            lowest_in_row = row[j] if row[j] < lowest_in_row else lowest_in_row
+        lowest = lowest_in_row if lowest_in_row < lowest else lowest
+    return lowest
+
+
+@compiled
+def _ascend(state: Any, category: int) -> None:
+    """From the tips to the root, leaving this category's likelihoods and their exponents."""
+    schedule, tiles, columns = state.schedule, state.tiles, state.columns
+    likelihoods, exponents = _per_category(state, 0, category), _per_category(state, 1, category)
+    blocks.fill(exponents, columns, 0.0)
+    for step in range(state.num_joins - 1, -1, -1):
+        node = schedule.order[step]
+        left = _operand(state, schedule.left[node], category, _LEFT)
+        right = _operand(state, schedule.right[node], category, _RIGHT)
+        message = _message(state, node, category)
+        blocks.propagate(message, _matrix(state, node, category), left, right, tiles, columns)
+        if state.scratch.bounds[category, node] <= 0:
+            _rescale(message, _factors(state, node, category), exponents, tiles, columns)
+    at_root = _message(state, schedule.order[0], category)
+    for c in range(columns):
+        likelihoods[c] = sum_rows(at_root[c])
+
+
+@compiled
+def _rescale(message: Any, factors: Any, exponents: Any, tiles: int, columns: int) -> None:
+    blocks.fill(factors, columns, 0.0)
+    blocks.add_state_sums(factors, message, tiles, columns)
+    for c in range(columns):
+        shift = if_positive(factors[c], exponent(factors[c]), 0.0)
+        exponents[c] += shift
+        factors[c] = power_of_two(0.0 - shift)
+    blocks.scale(message, factors, tiles, columns)
+
+
+@compiled
+def _mix_categories(state: Any, log_likelihoods: Any) -> None:
+    """Average over categories, and replace their likelihoods with the derivatives in them."""
+    mixture, gradient = state.process.category_weights, state.gradient.category_weights
+    weights = vectors_of(state.data.weights) + state.first_pattern // lanes(log_likelihoods)
+    for c in range(state.columns):
+        top, total = filled(log_likelihoods, -1e300), filled(log_likelihoods, 0.0)
+        for k in range(len(mixture)):
+            likelihood, shift = _per_category(state, 0, k)[c], _per_category(state, 1, k)[c]
+            top = if_positive(likelihood * mixture[k], maximum(top, shift), top)
+        for k in range(len(mixture)):
+            likelihood, shifts = _per_category(state, 0, k)[c], _per_category(state, 1, k)
+            unit = power_of_two(minimum(maximum(shifts[c] - top, -1023.0), 500.0))
+            shifts[c] = if_positive(likelihood, unit, 0.0)
+            total += likelihood * shifts[c] * mixture[k]
+        log_likelihoods[c] = if_positive(total, log(total) + top * math.log(2), total - math.inf)
+        for k in range(len(gradient)):
+            likelihoods = _per_category(state, 0, k)
+            slope = if_positive(total, weights[c] * _per_category(state, 1, k)[c] / total, 0.0)
+            gradient[k] += sum_lanes(slope * likelihoods[c])
+            likelihoods[c] = slope * mixture[k]
+
+
+@compiled
+def _descend(state: Any, category: int) -> None:
+    """From the root to the tips, replacing each message with the derivative in it."""
+    schedule, tiles, columns = state.schedule, state.tiles, state.columns
+    spare, num_branches = _temporary(state, _SPARE), len(state.process.transition)
+    at_root = _message(state, schedule.order[0], category)
+    blocks.fill(at_root, tiles * columns, 1.0)
+    blocks.scale(at_root, _per_category(state, 0, category), tiles, columns)
+    for step in range(state.num_joins):
+        node = schedule.order[step]
+        adjoint = _message(state, node, category)
+        if state.scratch.bounds[category, node] <= 0:
+            blocks.scale(adjoint, _factors(state, node, category), tiles, columns)
+        left = _operand(state, schedule.left[node], category, _LEFT)
+        right = _operand(state, schedule.right[node], category, _RIGHT)
+        if node <= num_branches:
+            gradient = _matrix_gradient(state, node, category)
+            blocks.add_matrix_gradient(gradient, adjoint, left, right, tiles, columns)
+        matrix = _matrix(state, node, category)
+        blocks.propagate_back(adjoint, matrix, left, right, spare, tiles, columns)
+        _finish_tip(state, schedule.left[node], category, left)
+        _finish_tip(state, schedule.right[node], category, right)
+
+
+@inlined
+def _finish_tip(state: Any, node: int, category: int, adjoint: Any) -> None:
+    if NO_NODE < node < state.num_taxa:
+        observed, ones = _temporary(state, _SPARE), _temporary(state, _ONES)
+        _look_up(state, observed, tiles_of(state.data.indicators), node)
+        gradient = _matrix_gradient(state, node, category)
+        blocks.add_matrix_gradient(gradient, adjoint, observed, ones, state.tiles, state.columns)
+
+
+@inlined
+def _operand(state: Any, node: int, category: int, temporary: int) -> Any:
+    """A child's message. Those of tips are cheaper to look up again than to keep."""
+    if node >= state.num_taxa:
+        return _message(state, node, category)
+    block = _temporary(state, temporary)
+    if node == NO_NODE:
+        blocks.fill(block, state.block_size, 1.0)
+    else:
+        _look_up(state, block, _table(state, node, category), node)
+    return block
+
+
+@inlined
+def _look_up(state: Any, out: Any, table: Any, tip: int) -> None:
+    codes = scalars_of(state.data.codes[tip]) + state.first_pattern
+    blocks.look_up(out, table, state.data.indicators.shape[1], codes, state.tiles, state.columns)
+
+
+@inlined
+def _matrix(state: Any, node: int, category: int) -> Any:
+    transition = state.process.transition
+    if node < len(transition):
+        return scalars_of(transition[node, category])
+    return scalars_of(state.scratch.matrices[_ROOT if node == len(transition) else _IDENTITY])
+
+
+@inlined
+def _matrix_gradient(state: Any, node: int, category: int) -> Any:
+    if node < len(state.gradient.transition):
+        return scalars_of(state.gradient.transition[node, category])
+    return scalars_of(state.scratch.matrices[_ROOT_GRADIENT])
+
+
+@inlined
+def _message(state: Any, node: int, category: int) -> Any:
+    messages = state.scratch.messages
+    return tiles_of(messages[min(category, len(messages) - 1), state.schedule.slot[node]])
+
+
+@inlined
+def _temporary(state: Any, which: int) -> Any:
+    return tiles_of(state.scratch.temporary) + which * state.block_size
+
+
+@inlined
+def _table(state: Any, tip: int, category: int) -> Any:
+    return tiles_of(state.scratch.tables[category, tip])
+
+
+@inlined
+def _factors(state: Any, node: int, category: int) -> Any:
+    return vectors_of(state.scratch.factors[category, node])
+
+
+@inlined
+def _per_category(state: Any, which: int, category: int) -> Any:
+    return vectors_of(state.scratch.per_category[which, category])

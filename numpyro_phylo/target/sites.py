@@ -1,0 +1,48 @@
+"""Reading the sites of a NumPyro trace."""
+
+from typing import Any
+
+from numpyro.distributions import (
+    Distribution,
+    ExpandedDistribution,
+    Independent,
+    MaskedDistribution,
+)
+
+from numpyro_phylo.distributions.tree_distribution import TreeDistribution
+
+Site = dict[str, Any]
+Trace = dict[str, Site]
+
+_WRAPPERS = ExpandedDistribution, Independent, MaskedDistribution
+
+
+def unwrap(fn: Distribution) -> Distribution:
+    """A distribution without what plates, masks and `to_event` have put around it."""
+    while isinstance(fn, _WRAPPERS):
+        fn = fn.base_dist
+    return fn
+
+
+def is_latent(site: Site) -> bool:
+    return site["type"] == "sample" and not site["is_observed"]
+
+
+def is_latent_tree(site: Site) -> bool:
+    return is_latent(site) and isinstance(unwrap(site["fn"]), TreeDistribution)
+
+
+def weight_of(site: Site) -> Any:
+    """What `scale` and `mask` multiply the unwrapped distribution's log probabilities by."""
+    fn, base = site["fn"], unwrap(site["fn"])
+
+    def spread(weight: Any, over: Distribution) -> Any:
+        num_axes = over.event_dim - base.event_dim
+        return weight[(..., *[None] * num_axes)] if hasattr(weight, "shape") else weight
+
+    weight = 1.0 if site["scale"] is None else spread(site["scale"], fn)
+    while fn is not base:
+        if isinstance(fn, MaskedDistribution):
+            weight = weight * spread(fn._mask, fn)
+        fn = fn.base_dist
+    return weight
