@@ -64,7 +64,7 @@ def encode(
 
     missing = alphabet.num_states
     states_of = {
-        text: alphabet.allowed[[alphabet.codes.get(x, missing) for x in text]].any(axis=0)
+        text: alphabet.allowed[[alphabet.codes.get(x, missing) for x in text]].max(axis=0)
         for text in set(polymorphisms.values())
     }
     alphabet, extra_codes = alphabet.with_sets(list(states_of.values()))
@@ -163,7 +163,7 @@ def _first_cell(
     points = list(map(ord, wanted))
     for row, text in enumerate(letters):
         for site in np.flatnonzero(np.isin(text, points)):
-            return row, site, chr(text[site])
+            return row, int(site), chr(text[site])
     return next((*cell, x) for cell, text in polymorphisms.items() for x in text if x in wanted)
 
 
@@ -176,8 +176,9 @@ def _meaning_of_dots(
     source: str,
 ) -> Dots:
     """Rows written with match dots never spell out a letter of the reference; others mostly do."""
-    dotted = is_dot.any(axis=1)
-    reference = is_dot.sum(axis=1).argmin()
+    num_dots = is_dot.sum(axis=1)
+    dotted = num_dots > 0
+    reference = int(num_dots.argmin())
     compared = (codes < num_states) & (codes[reference] < num_states)
     compared[reference] = False
     repeats = (compared & (codes == codes[reference])).sum(axis=1)
@@ -192,7 +193,7 @@ def _meaning_of_dots(
     like_matches = dotted & (4 * repeats < differences)
     if not like_matches.any() and (dotted.all() or (usual == "missing" and repeats[dotted].any())):
         return "missing"
-    row = (like_matches if like_matches.any() else dotted).argmax()
+    row = int((like_matches if like_matches.any() else dotted).argmax())
     raise InputError(
         f"{source}: the '.' at position {is_dot[row].argmax() + 1} of taxon {taxa[row]!r} is "
         f"ambiguous: it may mean missing data, or the same letter as {taxa[reference]!r}. Pass "

@@ -1,7 +1,6 @@
 """Reading the comments that annotate nodes: [&key=value,...] and [&&NHX:key=value:...]."""
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from numpyro_phylo.io.syntax import nested, unquote
@@ -14,24 +13,30 @@ _ITEM = re.compile(rf"(?:^|,)\s*({_VALUE})")
 # Numbers as programs print them: an identifier such as 007 stays text.
 _NUMBER = re.compile(r"[-+]?(?:(0|[1-9][0-9]{0,17})|(?:[0-9]+\.[0-9]*|\.[0-9]+|[0-9](?=[eE]))"
                      r"(?:[eE][-+]?[0-9]+)?|NaN|Infinity)")  # fmt: skip
+_ONE_DECIMAL = re.compile(r"\[&(?!label=)([\w.]+)=(-?[0-9]+\.[0-9]+(?:[eE][-+]?[0-9]+)?)\]")
 _ESCAPE = re.compile(r"\\u(00[0-7][0-9a-f])")
 
 
-def parse_comment(comment: str) -> Iterator[tuple[str, Any]]:
+def parse_comment(comment: str) -> list[tuple[str, Any]]:
     """The keys and values in a comment, brackets included. An ordinary comment has none."""
+    if one := _ONE_DECIMAL.fullmatch(comment):  # A BEAST log has one of these on every branch.
+        return [(one[1], float(one[2]))]
     if comment.startswith("[&&NHX"):
-        for field in filter(None, comment[6:-1].split(":")):
-            key, _, value = field.partition("=")
-            yield key, _parse_value(value)
+        fields = [field.partition("=") for field in comment[6:-1].split(":") if field]
     elif comment[:4].upper() == "[&W ":
-        yield "weight", _parse_value(comment[4:-1].strip())
+        fields = [("weight", "=", comment[4:-1])]
     elif comment.startswith("[&") and comment.upper() not in ("[&R]", "[&U]"):
-        for key, equals, value in _FIELD.findall(comment, 2, len(comment) - 1):
-            key, value = _parse_text(key.strip()), value.strip()
-            if key == "label":
-                yield key, _parse_text(value)
-            else:
-                yield key, _parse_value(value) if equals else True
+        fields = _FIELD.findall(comment, 2, len(comment) - 1)
+    else:
+        return []
+    return [_parse_field(key.strip(), equals, value.strip()) for key, equals, value in fields]
+
+
+def _parse_field(key: str, equals: str, value: str) -> tuple[str, Any]:
+    key = _parse_text(key)
+    if key == "label":
+        return key, _parse_text(value)
+    return key, _parse_value(value) if equals else True
 
 
 def _parse_value(text: str) -> Any:

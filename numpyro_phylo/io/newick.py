@@ -7,6 +7,7 @@ describes a node, and that node's parent is the next one written at a smaller de
 import math
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -61,7 +62,8 @@ def parse_tree(text: str, source: str, translate: Callable[[list[str]], list[str
     if comments:
         owners = owner[np.searchsorted(cuts, np.flatnonzero(characters == ord(_COMMENT)))]
         for node, comment in zip(owners.tolist(), comments, strict=True):
-            notes += [(node, key, value) for key, value in parse_comment(comment)]
+            for key, value in parse_comment(comment):
+                notes.append((node, key, value))
     annotations = _annotations(notes, written, source)
     return Tree(parent, lengths[written[:-1]], [names[i] for i in order], annotations, source)
 
@@ -133,9 +135,14 @@ def _labels(labels: list[str], quoted: list[str], source: str) -> list[str]:
 def _lengths(
     fields: list[tuple[str, str, str]], labels: list[str], bare: str, source: str
 ) -> np.ndarray:
-    lengths = np.array([_number(text) if colon else math.nan for _, colon, text in fields])
-    if np.isfinite(lengths[:-1]).all() and (not fields[-1][1] or np.isfinite(lengths[-1])):
-        return lengths
+    texts = [field[2] for field in fields]
+    texts[-1] = texts[-1] or "0"  # The root needs no length.
+    with suppress(ValueError):
+        lengths = np.array(list(map(float, texts)))
+        if np.isfinite(lengths).all() and "_" not in "".join(texts):
+            return lengths
+
+    lengths = np.array(list(map(_number, texts)))
     for (_, colon, text), label, length in zip(fields, labels, lengths, strict=True):
         if colon and not math.isfinite(length) and text.strip().lower() not in ("", "nan"):
             owner = repr(label) if label else "a clade"
