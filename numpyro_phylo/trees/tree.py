@@ -125,6 +125,9 @@ class Tree:
             raise TypeError("A single tree has no len(). Use len(tree.taxa) or tree.total_length.")
         return self.batch_shape[0]
 
+    def __bool__(self) -> bool:
+        return 0 not in self.batch_shape
+
     def __iter__(self) -> Iterator["Tree"]:
         return (self[index] for index in range(len(self)))
 
