@@ -28,6 +28,12 @@ def pad_to_multiple(array: Any, multiples: tuple[int, ...]) -> Any:
     return namespace(array).pad(array, padding) if np.any(padding) else array
 
 
+def bin_sums(bins: Any, weights: Any, num_bins: int) -> Any:
+    if is_concrete(bins, weights):
+        return np.bincount(bins, weights, num_bins)
+    return jnp.bincount(bins, weights, length=num_bins)
+
+
 def require_x64() -> None:
     if not jax.config.read("jax_enable_x64"):
         raise RuntimeError(

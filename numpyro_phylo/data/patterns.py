@@ -12,6 +12,12 @@ class SitePatterns(NamedTuple):
     allowed: Any  # (codes, states): whether a code allows a state
     pattern_of_site: Any  # (sites,)
 
+    def trimmed(self) -> "SitePatterns":
+        """Without the codes past the highest in use, which makes tip tables shorter."""
+        if not isinstance(self.codes, np.ndarray):
+            return self
+        return self._replace(allowed=self.allowed[: int(self.codes.max()) + 1])
+
 
 def compress(codes: np.ndarray, allowed: np.ndarray) -> SitePatterns:
     """Find the distinct rows of `codes`, which has shape (sites, taxa)."""

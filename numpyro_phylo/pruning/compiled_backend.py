@@ -3,12 +3,11 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 
 from numpyro_phylo.compiled import ffi
-from numpyro_phylo.compiled.arrays import is_concrete, pad_to_multiple
+from numpyro_phylo.compiled.arrays import bin_sums, pad_to_multiple
 from numpyro_phylo.compiled.derivatives import with_fast_gradient
 from numpyro_phylo.compiled.vectors import TILE, VECTOR_BYTES
 from numpyro_phylo.data.patterns import SitePatterns
@@ -29,14 +28,9 @@ _Inputs = tuple[Data, SitePatterns]
 def site_log_likelihoods(process: Process, data: tuple[Array, SitePatterns]) -> Array:
     parent, (codes, allowed, pattern_of_site) = data
     codes = pad_to_multiple(codes, (_LANES,))
-    count = np.bincount if is_concrete(pattern_of_site) else _traced_bincount
-    counts = count(pattern_of_site, minlength=codes.shape[1]).astype(float)
+    counts = bin_sums(pattern_of_site, np.ones(len(pattern_of_site)), codes.shape[1])
     packed = Data(parent, codes, indicator_block(allowed, float), counts)
     return _site_log_likelihoods(process, (packed, SitePatterns(codes, allowed, pattern_of_site)))
-
-
-def _traced_bincount(values: Array, minlength: int) -> Array:
-    return jnp.bincount(values, length=minlength)
 
 
 def _floats(*shape: int) -> ShapeDtypeStruct:
@@ -100,7 +94,7 @@ def _pullback(process: Process, inputs: _Inputs, of_sum: Process, cotangent: Arr
         return jax.tree.map(lambda gradient: cotangent[0] * gradient, of_sum)
 
     def run_again() -> Process:
-        weights = jnp.zeros_like(data.weights).at[patterns.pattern_of_site].add(cotangent)
+        weights = bin_sums(patterns.pattern_of_site, cotangent, len(data.weights))
         return _run(process, data._replace(weights=weights), with_gradient=True)[1]
 
     return lax.cond((cotangent == cotangent[0]).all(), reuse, run_again)

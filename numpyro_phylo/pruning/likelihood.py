@@ -5,7 +5,6 @@ from typing import Any, Literal
 import jax
 from jax import Array
 
-from numpyro_phylo.compiled.arrays import is_concrete
 from numpyro_phylo.data.patterns import SitePatterns
 from numpyro_phylo.pruning import jax_backend
 from numpyro_phylo.pruning.process import Process
@@ -21,8 +20,7 @@ def site_log_likelihoods(
     """The log likelihood of each site, on a tree whose last node is an inner one."""
     if backend not in (None, "compiled", "jax"):
         raise ValueError(f"backend must be 'compiled' or 'jax', found {backend!r}.")
-    if is_concrete(patterns):
-        patterns = patterns._replace(allowed=patterns.allowed[: int(patterns.codes.max()) + 1])
+    patterns = patterns.trimmed()
     if backend == "jax" or (backend is None and jax.default_backend() != "cpu"):
         return _plain(process, (parent, patterns))
     from numpyro_phylo.pruning import compiled_backend  # Loads Numba.

@@ -1,0 +1,111 @@
+"""Laying out a surrogate's partitions for compiled moves."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import ShapeDtypeStruct
+
+from numpyro_phylo.compiled.arrays import namespace, pad_to_multiple
+from numpyro_phylo.compiled.vectors import TILE
+from numpyro_phylo.pruning.blocks import indicator_block, lanes_for
+from numpyro_phylo.target.surrogate import Partition
+
+# Past these, 32 bits lose too much: rare codon changes, a category against another, large counts.
+_MAX_STATES, _MAX_TAXA_WITH_CATEGORIES, _MAX_SITES = 20, 250, 20_000
+
+#: Buffers with a fixed use. One for each node's message follows, then one for each level of depth.
+ONES, FIRST_SPARE, NUM_FIXED = 0, 1, 4
+
+
+class Packed(NamedTuple):
+    """Most arrays have one entry or one row for each partition. Rows are flat and zero-padded."""
+
+    tiles: Any
+    categories: Any
+    terms: Any
+    table_columns: Any
+    columns: Any  # How many vectors its patterns fill.
+    first_column: Any  # Where they start in `codes` and `weights`.
+    first_tile: Any  # Where its blocks start in a buffer.
+    exponents: Any  # (categories, terms): eigenvalue times rate
+    projectors: Any  # (terms, states, states)
+    freqs: Any  # (categories, states), times the category's weight
+    indicators: Any  # A block with one lane for each code.
+    codes: Any  # (taxa, all patterns)
+    weights: Any  # (all patterns,)
+
+
+class Buffers(NamedTuple):
+    pool: Any  # Each row holds one message: a block for each partition and category.
+    sums: Any  # One number for each pattern of a partition.
+    table: Any
+    matrix: Any
+    exact_matrix: Any  # The same in 64 bits, while it is summed.
+
+
+def precision_for(partitions: Sequence[Partition]) -> type:
+    """Messages are normalised and moves compare like with like, so 32 bits usually serve."""
+    for partition in partitions:
+        tree, substitution, site_rates, _ = partition.evolution
+        has_categories = len(site_rates.categories()[0]) > 1
+        if (
+            partition.is_heavy
+            or substitution.num_states > _MAX_STATES
+            or (has_categories and len(tree.taxa) > _MAX_TAXA_WITH_CATEGORIES)
+            or len(partition.patterns.pattern_of_site) > _MAX_SITES
+        ):
+            return np.float64
+    return np.float32
+
+
+def pack(partitions: Sequence[Partition], num_taxa: int) -> tuple[Packed, Buffers]:
+    dtype = precision_for(partitions)
+    width = lanes_for(dtype)
+    exponents, projectors, freqs, indicators, codes, weights = ([] for _ in range(6))  # type: ignore[var-annotated]
+    for partition in partitions:
+        _, substitution, site_rates, clock_rate = partition.evolution
+        rates, mixture = site_rates.categories()
+        spectrum = substitution.spectrum()
+        exponents.append((rates * clock_rate)[:, None] * spectrum.eigenvalues)
+        projectors.append(pad_to_multiple(spectrum.projectors, (TILE, TILE)))
+        freqs.append(pad_to_multiple(mixture[:, None] * substitution.freqs, (TILE,)))
+        indicators.append(indicator_block(partition.patterns.trimmed().allowed, dtype))
+        codes.append(pad_to_multiple(partition.patterns.codes, (width,)))
+        weights.append(pad_to_multiple(partition.weights, (width,)))
+
+    def sizes(arrays: list[Any], axis: int) -> np.ndarray:
+        return np.array([array.shape[axis] for array in arrays], dtype=np.int64)
+
+    tiles, categories, columns = sizes(indicators, 0), sizes(freqs, 0), sizes(weights, 0) // width
+    message_tiles = categories * tiles * columns
+    packed = Packed(
+        tiles,
+        categories,
+        terms=sizes(projectors, 0),
+        table_columns=sizes(indicators, 1),
+        columns=columns,
+        first_column=columns.cumsum() - columns,
+        first_tile=message_tiles.cumsum() - message_tiles,
+        exponents=_rows(exponents, np.float64),
+        projectors=_rows(projectors, np.float64),
+        freqs=_rows(freqs, dtype),
+        indicators=_rows(indicators, dtype),
+        codes=namespace(codes).concatenate([np.zeros((num_taxa, 0), np.uint8), *codes], axis=1),
+        weights=namespace(weights).concatenate([np.zeros(0), *weights]).astype(dtype),
+    )
+    message_size = max(message_tiles.sum() * TILE * width, packed.indicators.shape[1])
+    matrix_size = (TILE * tiles.max(initial=1)) ** 2
+    return packed, Buffers(
+        pool=ShapeDtypeStruct((NUM_FIXED + 3 * num_taxa, message_size), dtype),
+        sums=ShapeDtypeStruct((columns.max(initial=1) * width,), dtype),
+        table=ShapeDtypeStruct(packed.indicators.shape[1:], dtype),
+        matrix=ShapeDtypeStruct((matrix_size,), dtype),
+        exact_matrix=ShapeDtypeStruct((matrix_size,), np.float64),
+    )
+
+
+def _rows(arrays: list[Any], dtype: type) -> Any:
+    size = max((array.size for array in arrays), default=0)
+    rows = [pad_to_multiple(array.ravel(), (size,)) for array in arrays]
+    return namespace(rows).asarray(rows, dtype).reshape(len(rows), size)

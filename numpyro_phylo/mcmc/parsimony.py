@@ -1,0 +1,121 @@
+"""Starting trees: add the taxa in random order, each where it costs the fewest changes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from numpyro_phylo.compiled import ffi, random
+from numpyro_phylo.compiled.arrays import namespace
+from numpyro_phylo.compiled.language import by_reference, compiled
+from numpyro_phylo.mcmc import links as tree_links
+from numpyro_phylo.mcmc.links import Links, is_tip, links_memory, other_neighbours
+from numpyro_phylo.target.surrogate import Partition
+from numpyro_phylo.trees.traversal import canonical_numbering
+
+
+def parsimony_tree(
+    rng_key: Array, partitions: Sequence[Partition], num_taxa: int
+) -> tuple[Array, Array]:
+    """A parent array, and about how many substitutions each branch has. Ties fall at random."""
+    sets, weights = _state_sets(partitions, num_taxa)
+    size = 2 * num_taxa - 2
+    order_key, tie_key = jax.random.split(rng_key)
+    order = 1 + jax.random.permutation(order_key, num_taxa - 1)
+    inputs = jax.random.bits(tie_key, dtype=np.uint64), order, sets, weights
+    outputs = (
+        jax.ShapeDtypeStruct((size,), np.int32),
+        jax.ShapeDtypeStruct((size,), np.float64),
+        links_memory(size),
+        jax.ShapeDtypeStruct((2, size, sets.shape[1]), sets.dtype),
+    )
+    return canonical_numbering(*ffi.call(_add_stepwise, inputs, outputs)[:2])
+
+
+def _state_sets(partitions: Sequence[Partition], num_taxa: int) -> tuple[Any, Any]:
+    """One bit for each state that a cell allows. Past 32 states, some share a bit."""
+    few_states = all(part.patterns.allowed.shape[1] <= 8 for part in partitions)
+    dtype = np.uint8 if few_states else np.uint32
+    sets, weights = [np.zeros((num_taxa, 0), dtype)], [np.zeros(0)]
+    for part in partitions:
+        codes, allowed, _ = part.patterns
+        bits = np.bitwise_or.reduce(allowed << (np.arange(allowed.shape[1]) % 32), axis=1)
+        sets.append(namespace(codes).asarray(bits, dtype)[codes])
+        weights.append(part.weights)
+    return namespace(sets).concatenate(sets, axis=1), jnp.concatenate(weights)
+
+
+@compiled
+def _add_stepwise(
+    seed: Any,
+    order: Any,
+    tips: Any,
+    weights: Any,
+    parent: Any,
+    changes: Any,
+    arrays: Links,
+    sets: Any,
+) -> None:
+    rng, links = by_reference(random.Generator(seed)), by_reference(arrays)
+    below, above = sets[0], sets[1]
+    for tip in range(len(tips)):
+        for i in range(len(weights)):
+            below[tip, i] = tips[tip, i] if weights[i] > 0 else -1
+    tree_links.clear(links)
+    tree_links.connect(links, 0, order[0], 0.0)
+    for step in range(1, len(order)):
+        tip, joint = order[step], len(tips) + step - 1
+        best, lowest = 0, np.inf
+        for position in range(1, _fitch(links, parent, below, above) if step > 1 else 1):
+            node = links.order[position]
+            cost = _cost(below[node], above[node], below[tip]) + random.uniform(rng)
+            if cost < lowest:
+                best, lowest = node, cost
+        tree_links.connect(links, joint, tip, 0.0)
+        tree_links.insert(links, joint, tip, best, parent[best] if step > 1 else order[0], 0.5)
+
+    _fitch(links, parent, below, above)
+    for node in range(len(changes)):
+        changes[node] = 0.0
+        for i in range(len(weights) if node != links.order[0] else 0):
+            changes[node] += weights[i] * ((below[node, i] & above[node, i]) == 0)
+
+
+@compiled
+def _fitch(links: Any, parent: Any, below: Any, above: Any) -> int:
+    """The best states at each end of the branch above each node. Return the number of nodes."""
+    count = tree_links.hang(links, parent)
+    for position in range(count - 1, 0, -1):
+        node = links.order[position]
+        if not is_tip(links, node):
+            left, right = other_neighbours(links, node, parent[node])
+            _merge(below[node], below[left], below[right])
+    for position in range(1, count):
+        node = links.order[position]
+        one, other = other_neighbours(links, parent[node], node)
+        beyond = parent[parent[node]]
+        _merge(
+            above[node],
+            above[parent[node]] if one == beyond else below[one],
+            above[parent[node]] if other == beyond else below[other],
+        )
+    return count
+
+
+@compiled
+def _merge(out: Any, left: Any, right: Any) -> None:
+    for i in range(len(out)):
+        shared = left[i] & right[i]
+        out[i] = shared if shared else left[i] | right[i]
+
+
+@compiled
+def _cost(left: Any, right: Any, tip: Any) -> int:
+    total = np.int32(0)
+    for i in range(len(tip)):
+        shared = left[i] & right[i]
+        total = np.int32(total + (((shared if shared else left[i] | right[i]) & tip[i]) == 0))
+    return total

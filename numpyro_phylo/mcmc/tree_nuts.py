@@ -1,0 +1,239 @@
+"""The kernel: moves on each tree, a Gibbs sweep on discrete sites, and NUTS on all else."""
+
+import copy
+import inspect
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, random
+from numpyro.infer import NUTS
+from numpyro.infer.mcmc import MCMCKernel
+from numpyro.infer.util import ParamInfo
+from numpyro.util import identity, is_prng_key
+
+from numpyro_phylo.compiled.arrays import is_concrete, require_x64
+from numpyro_phylo.mcmc import start as starts
+from numpyro_phylo.mcmc.continuous import NUTSStep, with_adapted_units
+from numpyro_phylo.mcmc.discrete import update_discrete
+from numpyro_phylo.mcmc.moves import Move, Regraft, Walker, mix_of
+from numpyro_phylo.mcmc.state import TreeNUTSState, Tuning
+from numpyro_phylo.mcmc.tree_update import (
+    Point,
+    adapted_block_length,
+    default_num_moves,
+    update_tree,
+)
+from numpyro_phylo.target.model import Model, Values
+from numpyro_phylo.trees.tree import Tree
+
+# `MCMC.print_summary` averages every site that is a key of `state.z`, and a tree has no average.
+_PRIVATE = "_tree:"
+# The rest of warm-up lets the step size settle.
+_TUNED_SHARE = 0.9
+
+
+class TreeNUTS(MCMCKernel):
+    """An exact sampler for models with trees, for use with `numpyro.infer.MCMC`.
+
+    Each iteration moves every tree, draws the discrete sites, and takes one NUTS step on all
+    continuous values, branch lengths included. Samples hold each tree site, and its total length
+    under the site's name plus "_length".
+
+    :param model: a NumPyro model.
+    :param moves: by default ``[Walker(), Regraft()]``.
+    :param num_moves: steps of the walker's tour in an iteration, all accepted or rejected as one
+        block. By default four sweeps, in blocks whose length is set in warm-up.
+    :param init_tree: where every chain starts, or a dict from site names to trees. Any rooting,
+        polytomies and zero lengths are allowed. By default, a random parsimony tree for each chain.
+    :param nuts_kwargs: as for `numpyro.infer.NUTS`. Mass matrices cover the sites other than trees.
+    """
+
+    sample_field = "z"
+    default_fields = ("z", "diverging")
+
+    def __init__(
+        self,
+        model: Callable[..., Any],
+        moves: Sequence[Move] | None = None,
+        num_moves: int | None = None,
+        init_tree: Tree | dict[str, Tree] | None = None,
+        **nuts_kwargs: Any,
+    ) -> None:
+        self.model = model
+        self._moves = (Walker(), Regraft()) if moves is None else tuple(moves)
+        if not all(isinstance(move, Move) for move in self._moves):
+            raise TypeError(f"moves must be a list such as [Walker(), Regraft()], found {moves}.")
+        mix = mix_of(self._moves, num_taxa=4)
+        if not (mix.interchange or mix.regraft_rate):
+            raise ValueError(
+                "None of these moves changes the topology. Use FixedTopology for that."
+            )
+        if num_moves is not None and num_moves < 1:
+            raise ValueError(f"num_moves must be at least 1, found {num_moves}.")
+        if not isinstance(init_tree, Tree | dict | None):
+            raise TypeError(f"init_tree must be a Tree, as from read_tree, found {init_tree!r}.")
+        self._num_moves = num_moves
+        self._init_tree = init_tree
+        settings = inspect.signature(NUTS).bind(model, **nuts_kwargs)
+        settings.apply_defaults()
+        self._settings = settings.arguments
+        self._is_gibbs_block = False
+        self._num_warmup = 0
+        self._sample_fn: Any = None  # MCMC calls `init` before resuming only if this is None.
+        self._last_init: tuple[Any, Any] = None, None
+
+    def init(
+        self,
+        rng_key: Array,
+        num_warmup: int,
+        init_params: Values | None = None,
+        model_args: tuple[Any, ...] = (),
+        model_kwargs: Values | None = None,
+    ) -> TreeNUTSState:
+        require_x64()
+        self._num_warmup, self._sample_fn = num_warmup, self._sample_one
+        # Chains that run one after another share one compilation.
+        inputs = *model_args, *(model_kwargs or {}).values()
+        signature = num_warmup, [*map(id, inputs)], list(model_kwargs or {})
+        model = Model(self.model, model_args, model_kwargs)
+        if signature != self._last_init[0]:
+            self._last_init = signature, jax.jit(partial(self._init_one, model))
+        initialise = self._last_init[1]
+        if not is_concrete(model_args, model_kwargs):
+            self._last_init = None, None
+
+        def init_chain(rng_key: Array, init_params: Values) -> TreeNUTSState:
+            state, start = initialise(rng_key, init_params)
+            starts.refuse_bad_start(model, start)
+            return state
+
+        if is_prng_key(rng_key):
+            return init_chain(rng_key, init_params or {})
+        states = [
+            init_chain(key, jax.tree.map(lambda x, i=i: x[i], init_params or {}))
+            for i, key in enumerate(rng_key)
+        ]
+        return jax.tree.map(lambda *leaves: jnp.stack(leaves), *states)
+
+    def _init_one(
+        self, model: Model, rng_key: Array, init_params: Values
+    ) -> tuple[TreeNUTSState, starts.Start]:
+        # Gibbs passes its own draws from the prior, which are constrained.
+        given = ({}, init_params) if self._is_gibbs_block else (init_params, {})
+        wishes = starts.Wishes(self._settings["init_strategy"], self._init_tree, *given)
+        rng_key, start_key, nuts_key = random.split(rng_key, 3)
+        start = starts.find_start(start_key, model, wishes)
+        if misplaced := set(given[0]) - (start.values.keys() - start.point.context.parents.keys()):
+            raise ValueError(
+                f"init_params has {misplaced}, which are not latent sites or are trees. "
+                "Pass trees to TreeNUTS as init_tree."
+            )
+        tuning = {}
+        for name in start.point.context.parents:
+            tree = start.values[name]
+            tuning[name] = Tuning(tree, jnp.array(self._steps(tree), float))
+        position, context, energy = start.point
+        hmc = self._nuts(model).init(nuts_key, ParamInfo(position, energy, start.gradient), context)
+        z = self._to_z(start.values)
+        return TreeNUTSState(z, hmc, context, tuning, jnp.ones(()), rng_key), start
+
+    def sample(
+        self, state: TreeNUTSState, model_args: tuple[Any, ...], model_kwargs: Values | None
+    ) -> TreeNUTSState:
+        step = partial(self._sample_one, Model(self.model, model_args, model_kwargs))
+        return step(state) if is_prng_key(state.rng_key) else jax.vmap(step)(state)
+
+    def _sample_one(self, model: Model, state: TreeNUTSState) -> TreeNUTSState:
+        rng_key, discrete_key, nuts_key, tree_key = random.split(state.rng_key, 4)
+        is_tuning = state.i < _TUNED_SHARE * self._num_warmup
+        rate = jnp.where(is_tuning, (state.i + 10.0) ** -0.5, 0.0)
+
+        point = Point(state.hmc.z, state.context, state.hmc.potential_energy)
+        accept_probs = dict.fromkeys(state.tuning, jnp.ones(()))
+        for i, (name, tuning) in enumerate(sorted(state.tuning.items())):
+            if (num_taxa := len(tuning.reference.taxa)) > 2:
+                plan = tuning, mix_of(self._moves, num_taxa), self._steps(tuning.reference)
+                key = random.fold_in(tree_key, i)
+                point, accept_probs[name] = update_tree(key, model, name, point, *plan)
+        if point.context.discrete:
+            point = update_discrete(discrete_key, model, point)
+
+        position, context = point.position, point.context
+        if self._settings["adapt_mass_matrix"]:
+            position, context = with_adapted_units(position, context, state.hmc.z_grad, rate)
+        hmc = self._nuts(model).step(nuts_key, state.hmc._replace(z=position), context)
+        values = model.constrain(hmc.z, context)
+
+        tunings = {}
+        for name, (reference, block_length) in state.tuning.items():
+            if self._num_moves is None:
+                longest = self._steps(reference)
+                block_length = adapted_block_length(block_length, accept_probs[name], rate, longest)
+            reference = jax.tree.map(partial(jnp.where, is_tuning), values[name], reference)
+            tunings[name] = Tuning(reference, block_length)
+        accept_prob = jnp.mean(jnp.array([*accept_probs.values()] or [1.0]))
+        return TreeNUTSState(self._to_z(values), hmc, context, tunings, accept_prob, rng_key)
+
+    def _nuts(self, model: Model) -> NUTSStep:
+        return NUTSStep(model, self._settings, self._num_warmup)
+
+    def _steps(self, tree: Tree) -> int:
+        return self._num_moves or default_num_moves(len(tree.taxa))
+
+    def _to_z(self, values: Values) -> Values:
+        if self._is_gibbs_block:
+            return values
+        trees = {name: value for name, value in values.items() if isinstance(value, Tree)}
+        lengths = {f"{name}_length": tree.total_length for name, tree in trees.items()}
+        return lengths | {_PRIVATE * (name in trees) + name: values[name] for name in values}
+
+    def postprocess_fn(
+        self, model_args: tuple[Any, ...], model_kwargs: Values | None
+    ) -> Callable[[Values], Values]:
+        model = Model(self.model, model_args, model_kwargs)
+
+        @jax.jit
+        def postprocess(z: Values) -> Values:
+            values = {name.removeprefix(_PRIVATE): value for name, value in z.items()}
+            return values | model.deterministic_sites(values)
+
+        return postprocess
+
+    def get_diagnostics_str(self, state: TreeNUTSState) -> str:
+        return (
+            f"{state.num_steps} steps of size {state.adapt_state.step_size:.2e}. "
+            f"acc. prob={state.mean_accept_prob:.2f}"
+        )
+
+    # What `numpyro.infer.Gibbs` asks of a block.
+
+    def wrap_model(self, wrapper: Callable[..., Any]) -> "TreeNUTS":
+        kernel = copy.copy(self)
+        kernel.model, kernel._is_gibbs_block = wrapper(self.model), True
+        return kernel
+
+    def get_constrain_fn(
+        self, model_args: tuple[Any, ...], model_kwargs: Values | None
+    ) -> Callable[[Values], Values]:
+        return identity
+
+    def refresh(
+        self, state: TreeNUTSState, model_args: tuple[Any, ...], model_kwargs: Values | None
+    ) -> TreeNUTSState:
+        """Bring coordinates, energy and gradient up to date after other sites have changed."""
+        model = Model(self.model, model_args, model_kwargs)
+
+        @jax.jit
+        def refreshed(state: TreeNUTSState) -> TreeNUTSState:
+            values = {name.removeprefix(_PRIVATE): value for name, value in state.z.items()}
+            hmc = state.hmc._replace(z=model.unconstrain(model.trace(values), state.context))
+            return state._replace(hmc=self._nuts(model).refreshed(hmc, state.context))
+
+        return refreshed(state)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Copies and pickles leave compiled functions behind."""
+        return vars(self) | {"_sample_fn": None, "_last_init": (None, None)}

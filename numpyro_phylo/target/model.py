@@ -1,0 +1,100 @@
+"""A NumPyro model with tree sites, as a density over unconstrained values."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+from jax import Array
+from numpyro import handlers
+from numpyro.distributions import biject_to
+from numpyro.infer.util import constrain_fn, potential_energy
+
+from numpyro_phylo.distributions.branch_lengths import length_bounds
+from numpyro_phylo.target.coordinates import LengthCoordinates
+from numpyro_phylo.target.sites import Site, Trace, is_latent, unwrap
+from numpyro_phylo.trees.tree import Tree
+
+Values = dict[str, Any]
+
+
+class Context(NamedTuple):
+    """What stays fixed while the continuous values move. Each field maps site names to values."""
+
+    parents: Values
+    units: Values  # of each tree's LengthCoordinates
+    discrete: Values
+
+
+def coordinates_of(site: Site, unit: Any) -> LengthCoordinates:
+    return LengthCoordinates(unit, *length_bounds(unwrap(site["fn"]).length_support))
+
+
+class Model:
+    """A model with its arguments.
+
+    A *position* has an unconstrained array for each continuous site and for each tree's lengths.
+    """
+
+    def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
+        # The seed serves only `numpyro.prng_key` and `numpyro.param`, which stay constant.
+        self._run = lambda: handlers.seed(function, 0)(*args, **(kwargs or {}))
+        self._unseeded = lambda: function(*args, **(kwargs or {}))
+        #: Minus the log density at ``(position, context)``. It is traced once for all its uses.
+        self.potential = jax.jit(self._potential)
+
+    def trace(self, values: Values) -> Trace:
+        """Run the model with a constrained value for every latent site."""
+
+        def choose(site: Site) -> Any:
+            return values.get(site["name"]) if is_latent(site) else None
+
+        return handlers.trace(handlers.substitute(self._run, substitute_fn=choose)).get_trace()
+
+    def deterministic_sites(self, values: Values) -> Values:
+        sites = self.trace(values).values()
+        return {site["name"]: site["value"] for site in sites if site["type"] == "deterministic"}
+
+    def trace_with(self, rng_key: Array, choose: Callable[[Site], Any]) -> Trace:
+        """Run the model with the values that `choose` gives, or else with draws from the prior."""
+        model = handlers.substitute(handlers.seed(self._unseeded, rng_key), substitute_fn=choose)
+        return handlers.trace(model).get_trace()
+
+    def constrain(self, position: Values, context: Context, trees: Values | None = None) -> Values:
+        """The value of every latent site. `trees` overrides some, and what depends on them."""
+        model, others, built = self._with_trees(position, context, trees or {})
+        values = constrain_fn(model, (), {}, others)
+        return values | {name: tree for name, (tree, _) in built.items()} | context.discrete
+
+    def unconstrain(self, trace: Trace, context: Context) -> Values:
+        position = {}
+        for name, site in trace.items():
+            if name in context.parents:
+                coordinates = coordinates_of(site, context.units[name])
+                position[name] = coordinates.of(site["value"].branch_lengths)
+            elif is_latent(site) and name not in context.discrete:
+                position[name] = biject_to(site["fn"].support).inv(site["value"])
+        return position
+
+    def _potential(self, position: Values, context: Context) -> Array:
+        model, others, built = self._with_trees(position, context, {})
+        energy = potential_energy(model, (), {}, others)
+        return energy - sum(log_jacobian for _, log_jacobian in built.values())
+
+    def _with_trees(
+        self, position: Values, context: Context, given: Values
+    ) -> tuple[Callable[[], Any], Values, dict[str, tuple[Tree, Any]]]:
+        """Trees are built as the model runs, since their bounds may depend on earlier sites."""
+        built: dict[str, tuple[Tree, Any]] = {name: (tree, 0.0) for name, tree in given.items()}
+
+        def choose(site: Site) -> Any:
+            name = site["name"]
+            if name not in context.parents:
+                return context.discrete.get(name)
+            if name not in given:
+                coordinates, x = coordinates_of(site, context.units[name]), position[name]
+                tree = Tree(context.parents[name], coordinates.lengths(x), unwrap(site["fn"]).taxa)
+                built[name] = tree, coordinates.log_jacobian(x)
+            return built[name][0]
+
+        others = {name: x for name, x in position.items() if name not in context.parents}
+        return handlers.substitute(self._run, substitute_fn=choose), others, built

@@ -1,0 +1,134 @@
+"""The surrogate target: what compiled moves know of the posterior of one tree.
+
+It is the tree's prior, as a table, times every `PhyloCTMC` site on the tree. Whatever else the
+model does is made exact afterwards, by accepting or rejecting a whole block of moves.
+"""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, random
+
+from numpyro_phylo.compiled.arrays import bin_sums, namespace
+from numpyro_phylo.data.patterns import SitePatterns, constant_patterns
+from numpyro_phylo.distributions.branch_lengths import length_bounds
+from numpyro_phylo.distributions.phylo_ctmc import PhyloCTMC
+from numpyro_phylo.distributions.tree_distribution import LengthTerms
+from numpyro_phylo.pruning.evolution import Evolution, log_variable
+from numpyro_phylo.target.sites import Site, Trace, unwrap, weight_of
+from numpyro_phylo.trees.tree import Tree
+
+#: The prior is tabulated at these logs of lengths, and interpolated linearly between them.
+LOG_GRID = np.linspace(-30.0, 20.0, 1024)
+
+
+class Partition(NamedTuple):
+    """Weighted site patterns under one process."""
+
+    evolution: Evolution
+    patterns: SitePatterns
+    weights: Any  # (patterns,)
+    variable_only: bool = False
+    is_heavy: bool = False  # Whether a weight may be far above the number of sites.
+
+    @property
+    def expected_changes(self) -> Any:
+        """How many substitutions a branch of unit length has, over all sites."""
+        return self.weights.sum() * self.evolution.clock_rate[0]
+
+
+class LengthTable(NamedTuple):
+    terms: LengthTerms  # At each point of LOG_GRID.
+    lowest: Any
+    highest: Any
+
+
+def length_table(site: Site) -> LengthTable:
+    prior = unwrap(site["fn"])
+    lowest, highest = length_bounds(prior.length_support)
+    highest = np.inf if highest is None else highest
+    grid = jnp.clip(np.exp(LOG_GRID), lowest * (1 + 1e-12), highest * (1 - 1e-12))
+
+    def finite(term: Array) -> Array:
+        """The surrogate must be positive wherever the prior is, also between grid points."""
+        floor = jnp.where(jnp.isfinite(term), term, 0.0).min()
+        return jnp.where(jnp.isfinite(term), term, floor) * weight_of(site)
+
+    terms = LengthTerms(*map(finite, prior.length_terms(grid)))
+    return LengthTable(terms, jnp.asarray(lowest, float), jnp.asarray(highest, float))
+
+
+def find_partitions(trace: Trace, name: str) -> list[Partition]:
+    """The data that the model observes on the tree of this site."""
+    tree, partitions = trace[name]["value"], []
+    for site in trace.values():
+        fn = unwrap(site["fn"]) if site["type"] == "sample" else None
+        if not isinstance(fn, PhyloCTMC) or fn.evolution.tree.parent is not tree.parent:
+            continue
+        if fn.evolution.clock_rate.shape[-1] > 1:
+            raise ValueError(
+                f"Site {site['name']!r} has a clock_rate for each branch, but the branches of "
+                f"{name!r} change with its topology. Use one rate, or FixedTopology."
+            )
+        parts = fn.parts(site["value"])
+        for (evolution, patterns), weights in zip(parts, _weights(site, fn), strict=True):
+            if fn.evolution.tree.branch_lengths is not tree.branch_lengths:
+                stretch = evolution.tree.total_length / tree.total_length
+                evolution = evolution._replace(clock_rate=evolution.clock_rate * stretch)
+            evolution = evolution._replace(tree=tree)
+            by_pattern = bin_sums(patterns.pattern_of_site, weights, patterns.codes.shape[1])
+            partitions.append(Partition(evolution, patterns, by_pattern, fn.variable_only))
+            if fn.constant_counts is not None:
+                partitions.append(_constant_sites(evolution, fn.constant_counts * weights.mean()))
+    return partitions
+
+
+def _weights(site: Site, fn: PhyloCTMC) -> Any:
+    """Shape (parts, sites). Where a plate or a mask repeats a site, its weights add up."""
+    weight, observed = weight_of(site), np.shape(site["value"])[:-1]
+    own = np.broadcast_shapes(fn.batch_shape, observed)
+    full = np.broadcast_shapes(own, site["fn"].shape()[:-1], np.shape(weight))
+    padded = (1,) * (len(full) - len(own)) + own
+    repeats = tuple(axis for axis, size in enumerate(padded) if size != full[axis])
+    weights = namespace(weight).broadcast_to(weight, full)
+    return weights.sum(axis=repeats).reshape(-1, own[-1])
+
+
+def _constant_sites(evolution: Evolution, counts: Any) -> Partition:
+    patterns = constant_patterns(len(evolution.tree.taxa), len(counts))
+    return Partition(evolution, patterns, counts, is_heavy=True)
+
+
+class UnseenSites(NamedTuple):
+    """The constant sites that came before the variable ones were found, as an auxiliary variable.
+
+    Given their counts, the moves see an ordinary alignment, with no conditioning. The counts are
+    negative multinomial: their probability is ∝ P(variable)^seen Π P(constant state)^count.
+    """
+
+    num_seen: Any
+    partition: Partition
+
+    @classmethod
+    def draw(cls, rng_key: Array, seen: Partition, tree: Tree) -> "UnseenSites":
+        time_key, count_key = random.split(rng_key)
+        log_constant = seen.evolution._replace(tree=tree).log_constant()
+        num_seen = seen.weights.sum()
+        time = jnp.where(num_seen > 0, random.gamma(time_key, jnp.maximum(num_seen, 1e-300)), 0.0)
+        counts = _poisson(count_key, time * jnp.exp(log_constant - log_variable(log_constant)))
+        return cls(num_seen, _constant_sites(seen.evolution, counts))
+
+    def log_prob(self, tree: Tree) -> Array:
+        log_constant = self.partition.evolution._replace(tree=tree).log_constant()
+        counts = self.partition.weights
+        unseen = counts @ jnp.where(counts > 0, log_constant, 0.0)
+        return self.num_seen * log_variable(log_constant) + unseen
+
+
+def _poisson(rng_key: Array, mean: Array) -> Array:
+    """JAX's own Poisson sampler works in 32 bits, which is not exact for large means."""
+    arrival_key, count_key = random.split(rng_key)
+    many = jnp.ceil(mean + 20 * jnp.sqrt(mean) + 100)
+    # Arrivals before a given, certainly later one are uniform in time.
+    return random.binomial(count_key, many, mean / random.gamma(arrival_key, many + 1))
