@@ -3,6 +3,10 @@
 from numpyro_phylo.data.alignment import Alignment
 from numpyro_phylo.data.alphabet import DNA, PROTEIN, Alphabet
 from numpyro_phylo.data.errors import InputError
+from numpyro_phylo.diagnostics.consensus import consensus
+from numpyro_phylo.diagnostics.drawing import draw_tree
+from numpyro_phylo.diagnostics.from_arviz import from_arviz
+from numpyro_phylo.diagnostics.to_arviz import to_arviz
 from numpyro_phylo.distributions.branch_lengths import GammaDirichlet
 from numpyro_phylo.distributions.phylo_ctmc import PhyloCTMC
 from numpyro_phylo.distributions.tree_distribution import TreeDistribution
@@ -19,3 +23,50 @@ from numpyro_phylo.mcmc.tree_nuts import TreeNUTS
 from numpyro_phylo.target.fixed_topology import FixedTopology
 from numpyro_phylo.trees.splits import split_frequencies
 from numpyro_phylo.trees.tree import Tree, stack_trees
+
+__all__ = [
+    "DNA",
+    "F81",
+    "GTR",
+    "GY94",
+    "HKY",
+    "JC69",
+    "JTT",
+    "K80",
+    "LG",
+    "PROTEIN",
+    "TN93",
+    "WAG",
+    "Alignment",
+    "Alphabet",
+    "FixedTopology",
+    "FreeRates",
+    "GammaDirichlet",
+    "GammaRates",
+    "InputError",
+    "InvariantSites",
+    "Mk",
+    "PhyloCTMC",
+    "RateMatrix",
+    "Regraft",
+    "ReversibleModel",
+    "SiteRates",
+    "Tree",
+    "TreeDistribution",
+    "TreeNUTS",
+    "UniformTree",
+    "Walker",
+    "codon_frequencies",
+    "consensus",
+    "draw_tree",
+    "from_arviz",
+    "parse_newick",
+    "read_alignment",
+    "read_tree",
+    "read_trees",
+    "split_frequencies",
+    "stack_trees",
+    "to_arviz",
+    "write_alignment",
+    "write_trees",
+]

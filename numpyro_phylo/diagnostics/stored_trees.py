@@ -1,0 +1,87 @@
+"""Trees as an xarray dataset. Files hold this format, so every version must stay readable.
+
+docs/results.md describes it.
+"""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from numpyro_phylo.data.errors import InputError
+from numpyro_phylo.data.taxa import checked_taxa
+from numpyro_phylo.trees.tree import Tree
+
+if TYPE_CHECKING:
+    from xarray import Dataset
+
+FORMAT_VERSION = 1
+SAMPLE_DIMS = ("chain", "draw")
+#: The attribute of a variable that holds the name of its NumPyro site.
+SITE = "numpyro_site"
+
+_UNROOTED = "unrooted"
+
+
+def variable_name(site: str) -> str:
+    """`handlers.scope` puts a slash in a site's name, which netCDF takes for a group."""
+    return site.replace("/", ".")
+
+
+def trees_to_dataset(trees: Mapping[str, Tree]) -> "Dataset":
+    """Store each site's trees, whose batch shape starts with (chains, draws)."""
+    import xarray
+
+    dataset = xarray.Dataset(attrs={"format_version": FORMAT_VERSION})
+    for site, tree in trees.items():
+        name = variable_name(site)
+        batch = *SAMPLE_DIMS, *(f"{name}_dim_{i}" for i in range(len(tree.batch_shape) - 2))
+        attrs = {SITE: site, "tree_kind": _UNROOTED}
+        parent, lengths = np.asarray(tree.parent, np.int32), np.asarray(tree.branch_lengths)
+        dataset[f"{name}_parent"] = (*batch, f"{name}_node"), parent, attrs
+        dataset[f"{name}_branch_lengths"] = (*batch, f"{name}_branch"), lengths
+        dataset.coords[f"{name}_taxon"] = np.array(tree.taxa, dtype=object)
+    return dataset
+
+
+def trees_from_dataset(dataset: Any, source: str) -> dict[str, Tree]:
+    """Each site's trees, with a batch shape that starts with (chains, draws)."""
+    version = dataset.attrs.get("format_version")
+    if version not in range(1, FORMAT_VERSION + 1):
+        raise InputError(
+            f"{source} holds trees in format {version}, and this release reads formats up to "
+            f"{FORMAT_VERSION}. Upgrade numpyro-phylo."
+        )
+    trees = {}
+    for key, variable in dataset.data_vars.items():
+        if key.endswith("_parent"):
+            site = variable.attrs.get(SITE, name := key.removesuffix("_parent"))
+            trees[site] = _read_tree(dataset, name, f"{source} (site {site!r})")
+    return trees
+
+
+def _read_tree(dataset: Any, name: str, source: str) -> Tree:
+    if (kind := dataset[f"{name}_parent"].attrs.get("tree_kind")) != _UNROOTED:
+        raise InputError(f"{source} holds trees of unknown kind {kind!r}. Upgrade numpyro-phylo.")
+    try:
+        parent, lengths = (
+            dataset[f"{name}_{part}"].transpose(*SAMPLE_DIMS, ..., f"{name}_{last}").values
+            for part, last in [("parent", "node"), ("branch_lengths", "branch")]
+        )
+        names = dataset.coords[f"{name}_taxon"].values.tolist()
+    except (KeyError, ValueError) as error:
+        raise InputError(f"{source}: part of the stored trees is missing. {error}") from None
+    taxa, root = checked_taxa(names, source), parent.shape[-1] - 1
+    is_sound = (
+        lengths.shape == (*parent.shape[:-1], root)
+        and (parent[..., -1] == -1).all()
+        and ((parent >= -1) & (parent <= root)).all()
+        # The lowest parent is the first inner node, or the second tip of a tree of one branch.
+        and parent[parent >= 0].min(initial=root) == min(len(taxa), root)
+    )
+    if parent.size and not is_sound:
+        raise InputError(
+            f"{source}: the stored arrays are not trees on {len(taxa)} taxa. Select only along "
+            "chain and draw."
+        )
+    return Tree(parent.astype(np.int32), lengths, taxa, source=source)

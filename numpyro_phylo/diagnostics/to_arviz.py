@@ -1,0 +1,180 @@
+"""From a finished `MCMC` run to ArviZ's container."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from functools import partial
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+import numpyro
+from numpyro import handlers
+from numpyro.distributions import Unit
+from numpyro.infer import MCMC
+
+from numpyro_phylo.data.alignment import Alignment
+from numpyro_phylo.diagnostics.stored_trees import (
+    SAMPLE_DIMS,
+    SITE,
+    trees_to_dataset,
+    variable_name,
+)
+from numpyro_phylo.distributions.phylo_ctmc import PhyloCTMC
+from numpyro_phylo.target.model import Model, Values
+from numpyro_phylo.target.sites import Site, Trace, is_latent, unwrap
+from numpyro_phylo.trees.tree import Tree
+
+if TYPE_CHECKING:
+    from xarray import Dataset
+
+
+def to_arviz(
+    mcmc: MCMC,
+    *,
+    log_likelihood: bool = True,
+    join_partitions: bool = True,
+    coords: Mapping[str, Any] | None = None,
+    dims: Mapping[str, Sequence[str]] | None = None,
+) -> Any:
+    """The run as `az.from_numpyro` gives it, but with its trees in the group "trees".
+
+    The posterior holds each tree's total length, under the site's name plus "_length".
+
+    :param log_likelihood: whether to compute the log likelihood of every site at every draw, which
+        `az.loo` needs. It takes 8 bytes for each.
+    :param join_partitions: whether the log likelihoods of several `PhyloCTMC` sites become the one
+        variable "sites", so that `az.loo` covers them all.
+    :param coords: labels for dimensions, as in ArviZ.
+    :param dims: names for the dimensions of posterior variables, as in ArviZ. Plates name theirs.
+    """
+    if not isinstance(mcmc, MCMC) or mcmc._states is None:
+        raise ValueError(f"Expected a numpyro.infer.MCMC after its run, found {mcmc!r}.")
+    samples = jax.device_get(mcmc.get_samples(group_by_chain=True))
+    model = Model(mcmc.sampler.model, mcmc._args, mcmc._kwargs)
+    trace = model.trace(jax.tree.map(lambda draws: draws[0, 0], samples))
+
+    trees = {name: value for name, value in samples.items() if isinstance(value, Tree)}
+    arrays = {f"{name}_length": tree.total_length for name, tree in trees.items()}
+    arrays |= {name: value for name, value in samples.items() if name not in trees}
+    axes = {
+        name: _axis_names(trace[name], value.shape[2:])
+        for name, value in arrays.items()
+        if name in trace
+    }
+    data = _convert(mcmc, arrays, axes | dict(dims or {}), coords)
+
+    # A factor is an observed site too, but it holds no data to leave out or to predict.
+    observed = {
+        name: site
+        for name, site in trace.items()
+        if site.get("is_observed") and not isinstance(unwrap(site["fn"]), Unit)
+    }
+    groups = {"trees": trees_to_dataset(trees), "observed_data": _observed_data(observed)}
+    if log_likelihood and observed:
+        values = _log_likelihoods(mcmc, samples, trace)
+        groups["log_likelihood"] = _log_likelihood_group(values, observed, join_partitions)
+    for name, group in groups.items():
+        if group.data_vars:
+            _add_group(data, name, group, coords or {})
+    return data
+
+
+def _convert(mcmc: MCMC, arrays: Values, dims: Values, coords: Mapping[str, Any] | None) -> Any:
+    """Let ArviZ make its container, with the posterior and the sampler's statistics."""
+    import arviz
+
+    sites = {variable_name(name): name for name in arrays}
+    if clashes := [name for name in arrays if sites[variable_name(name)] != name]:
+        raise ValueError(
+            f"Sites {clashes[0]!r} and {sites[variable_name(clashes[0])]!r} would have one name in "
+            "ArviZ, where '/' becomes '.'. Rename one."
+        )
+    # Without a model, ArviZ does not draw from the prior to learn what the trace has told us.
+    run = copy.copy(mcmc)
+    run.sampler = SimpleNamespace(model=None)
+    run.get_samples = lambda **_: {key: arrays[name] for key, name in sites.items()}
+    dims = {variable_name(name): list(names) for name, names in dims.items()}
+    data = arviz.from_numpyro(run, log_likelihood=False, coords=coords, dims=dims, pred_dims={})
+    for key, name in sites.items():
+        data.posterior[key].attrs[SITE] = name
+    return data
+
+
+def _add_group(data: Any, name: str, group: "Dataset", coords: Mapping[str, Any]) -> None:
+    labels = {dim: np.arange(size) for dim, size in group.sizes.items()}
+    labels |= {dim: index.values for dim, index in data.posterior.coords.items()} | dict(coords)
+    group = group.assign_coords({dim: labels[dim] for dim in group.dims if dim not in group.coords})
+    if hasattr(data, "add_groups"):  # Before ArviZ 1, the container is not a DataTree.
+        data.add_groups({name: group})
+    else:
+        data[name] = group
+
+
+def _axis_names(site: Site, shape: tuple[int, ...], event_dim: int | None = None) -> list[str]:
+    """Name the axes of a site's value, or with `event_dim=0` those of its log probability."""
+    name, plates = variable_name(site["name"]), site["cond_indep_stack"]
+    names = [f"{name}_dim_{axis}" for axis in range(len(shape))]
+    if site["type"] == "deterministic":
+        num_batch_axes = min(max((-plate.dim for plate in plates), default=0), len(shape))
+    else:
+        num_batch_axes = len(shape) - (site["fn"].event_dim if event_dim is None else event_dim)
+    own = list(site.get("infer", {}).get("event_dims", []))
+    if _is_alignment(site) and site["fn"].event_dim == 1:
+        own, start = own or [f"{name}_taxon"], num_batch_axes - 1
+        names[start] = f"{name}_site"
+    if event_dim is None and len(own) == len(shape) - num_batch_axes:
+        names[num_batch_axes:] = own
+    for plate in plates:
+        if (axis := num_batch_axes + plate.dim) >= 0 and shape[axis] == plate.size:
+            names[axis] = variable_name(plate.name)
+    return names
+
+
+def _is_alignment(site: Site) -> bool:
+    return site["type"] == "sample" and isinstance(unwrap(site["fn"]), PhyloCTMC)
+
+
+def _observed_data(observed: Trace) -> "Dataset":
+    import xarray
+
+    group = xarray.Dataset()
+    for name, site in observed.items():
+        value = site["value"]
+        axes = _axis_names(site, np.shape(value))
+        group[variable_name(name)] = axes, np.asarray(value)
+        if isinstance(value, Alignment):
+            group.coords[axes[-1]] = np.array(value.taxa, dtype=object)
+    return group
+
+
+def _log_likelihoods(mcmc: MCMC, samples: Values, trace: Trace) -> Values:
+    latent = [name for name, site in trace.items() if is_latent(site)]
+    if missing := [name for name in latent if name not in samples]:
+        raise ValueError(
+            f"The run has no draws of {missing}, which the log likelihood may depend on. Use "
+            "to_arviz(mcmc, log_likelihood=False), or sample them with TreeNUTS."
+        )
+    model = partial(handlers.seed(mcmc.sampler.model, 0), *mcmc._args, **mcmc._kwargs)
+    draws = {name: samples[name] for name in latent}
+    return jax.device_get(numpyro.infer.log_likelihood(model, draws, batch_ndims=2))
+
+
+def _log_likelihood_group(values: Values, observed: Trace, join_partitions: bool) -> "Dataset":
+    import xarray
+
+    group = xarray.Dataset()
+    partitions = [name for name, site in observed.items() if _is_alignment(site)]
+    joined = partitions if join_partitions and len(partitions) > 1 else []
+    if joined and "sites" in observed.keys() - joined:
+        raise ValueError('Site "sites" needs another name, or use join_partitions=False.')
+    if joined:
+        parts = [values[name].reshape(*values[name].shape[:2], -1) for name in joined]
+        names = np.repeat(np.array(joined, dtype=object), [part.shape[-1] for part in parts])
+        group["sites"] = (*SAMPLE_DIMS, "site"), np.concatenate(parts, axis=-1)
+        group.coords["partition"] = "site", names
+    for name, site in observed.items():
+        if name not in joined:
+            axes = _axis_names(site, values[name].shape[2:], event_dim=0)
+            group[variable_name(name)] = (*SAMPLE_DIMS, *axes), values[name]
+    return group
