@@ -1,0 +1,60 @@
+"""Set up numpyro-phylo in a private environment, and run it.
+
+python3 quickstart.py infer [FILE]      infer a tree from an alignment (see infer --help)
+python3 quickstart.py test [ARGUMENTS]  run the tests, with any arguments of pytest
+"""
+
+import hashlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+if sys.version_info < (3, 11):  # noqa: UP036
+    sys.exit(
+        f"numpyro-phylo needs Python 3.11 or later, and this is {sys.version.split()[0]}. "
+        "Run this script with a newer one, as in: python3.11 quickstart.py infer"
+    )
+
+ROOT = Path(__file__).resolve().parent
+ENVIRONMENT = ROOT / ".quickstart" / f"python{sys.version_info.major}.{sys.version_info.minor}"
+PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+
+
+def install() -> None:
+    """Build the environment, unless a whole one was built from this very project."""
+    receipt = ENVIRONMENT / "installed.txt"
+    recipe = (ROOT / "pyproject.toml").read_bytes() + os.fsencode(ROOT) + sys.version.encode()
+    digest = hashlib.sha256(recipe).hexdigest()
+    if PYTHON.exists() and receipt.exists() and receipt.read_text() == digest:
+        return
+    print(f"Installing into {ENVIRONMENT}. This takes a minute or two, once.", file=sys.stderr)
+    receipt.unlink(missing_ok=True)
+    pip = [PYTHON, "-m", "pip", "--disable-pip-version-check", "--quiet"]
+    for command in [
+        [sys.executable, "-m", "venv", "--clear", ENVIRONMENT],
+        [*pip, "install", "--editable", ".[test]"],
+    ]:
+        if subprocess.call(command, cwd=ROOT):
+            sys.exit("The install failed, for the reason above. Run this command again to retry.")
+    receipt.write_text(digest)
+
+
+def main(command: str = "", *arguments: str) -> int:
+    if command not in ("infer", "test"):
+        print(__doc__)
+        return 0 if command in ("-h", "--help") else 2
+    install()
+    if command == "infer":
+        script = ROOT / "examples" / "infer_tree.py"
+        return subprocess.call([PYTHON, "-X", "utf8", script, *arguments])
+    # Each worker takes tests in runs, so most of a file's tests share one MCMC compilation.
+    workers = "--numprocesses=auto", "--maxprocesses=8", "--dist=worksteal"
+    return subprocess.call([PYTHON, "-m", "pytest", *workers, *arguments], cwd=ROOT)
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main(*sys.argv[1:]))
+    except KeyboardInterrupt:
+        sys.exit(130)
