@@ -1,6 +1,6 @@
 """Traceable passes over a parent array, in a number of rounds logarithmic in the nodes."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -30,6 +30,40 @@ def postorder(parent: Array) -> Array:
     """The nodes other than the root, children before parents."""
     sizes = reduce_subtrees(parent, jnp.ones_like(parent))
     return jnp.argsort(sizes[:-1])
+
+
+def _sum_paths(parent: Array, values: Array) -> Array:
+    """Add to the value of each node those of all nodes above it."""
+
+    def double(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        total, ancestor = carry
+        return total + total.at[ancestor].get(mode="fill", fill_value=0), _twice_as_far(ancestor)
+
+    return lax.fori_loop(0, len(parent).bit_length(), double, (values, _ancestors(parent)))[0]
+
+
+class Visits(NamedTuple):
+    """The nodes other than the root, in the order visited."""
+
+    node: Array
+    slot: Array  # The height of the stack at the node. A first child shares its parent's.
+    is_first: Array  # Whether it comes before its siblings.
+    is_leaf: Array
+    is_used: Array  # Whether it hangs from the root, unlike padding.
+
+
+def depth_first(parent: Array) -> Visits:
+    """A postorder that takes the largest child first, so that no slot exceeds log2(nodes)."""
+    nodes, sizes = jnp.arange(len(parent)), reduce_subtrees(parent, jnp.ones(len(parent), int))
+    by_family = jnp.lexsort((-sizes, parent))
+    families, before = parent[by_family], sizes[by_family].cumsum() - sizes[by_family]
+    eldest = lax.cummax(jnp.where(families == jnp.roll(families, 1), 0, nodes))
+    # How many nodes lie under a node's earlier siblings.
+    offsets = jnp.zeros_like(sizes).at[by_family].set((before - before[eldest]) * (families >= 0))
+    steps = jnp.stack([offsets, offsets > 0, nodes == nodes[-1]], axis=1)
+    starts, slots, roots = _sum_paths(parent, steps).T
+    order = jnp.argsort((starts + sizes)[:-1])
+    return Visits(order, slots[order], offsets[order] == 0, sizes[order] == 1, roots[order] > 0)
 
 
 @jax.jit
