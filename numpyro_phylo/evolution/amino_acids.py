@@ -5,7 +5,7 @@ from typing import ClassVar
 import numpy as np
 from jax.typing import ArrayLike
 
-from numpyro_phylo.evolution.substitution import GTR
+from numpyro_phylo.evolution.substitution import GTR, state_frequencies
 
 
 class _Empirical(GTR):
@@ -15,8 +15,8 @@ class _Empirical(GTR):
     _FREQS: ClassVar[str]
 
     def __init__(self, freqs: ArrayLike | None = None) -> None:
-        published = np.fromstring(self._FREQS, sep=" ")
-        super().__init__(np.fromstring(self._RATES, sep=" "), published if freqs is None else freqs)
+        freqs = np.fromstring(self._FREQS, sep=" ") if freqs is None else freqs
+        super().__init__(np.fromstring(self._RATES, sep=" "), state_frequencies(freqs, 20))
 
 
 class LG(_Empirical):

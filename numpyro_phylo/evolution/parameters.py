@@ -61,9 +61,11 @@ def flatten_batch(value: Any, event_dims: int, shape: tuple[int, ...]) -> Any:
 
 
 def nonnegative(name: str, value: Any) -> Any:
-    """A parameter as an array, checked if its value is known."""
+    """A parameter as an array, checked if its value is known, and otherwise NaN if negative."""
     value = as_floats(value)
-    if is_concrete(value) and not np.all(np.isfinite(value) & (value >= 0)):
+    if not is_concrete(value):
+        return namespace(value).where(value < 0, np.nan, value)
+    if not np.all(np.isfinite(value) & (value >= 0)):
         raise ValueError(f"{name} must be finite and not negative, found {value}.")
     return value
 

@@ -66,6 +66,8 @@ class FreeRates(SiteRates):
                 f"Each weight needs one rate, found shapes {self.rates.shape} for rates and "
                 f"{self.weights.shape} for weights."
             )
+        if is_concrete(self) and not (self.rates * self.weights).sum(axis=-1).all():
+            raise ValueError(f"Some category must have a positive rate and weight, found {rates}.")
 
     def categories(self) -> tuple[Any, Any]:
         return self.rates / (self.rates * self.weights).sum(), self.weights
@@ -83,10 +85,13 @@ class InvariantSites(SiteRates):
     def __init__(self, proportion: ArrayLike, site_rates: SiteRates | None = None) -> None:
         self.proportion = nonnegative("proportion", proportion)
         self.site_rates = site_rates or EqualRates()
+        if not isinstance(self.site_rates, SiteRates):
+            raise TypeError(f"Expected site_rates such as GammaRates(0.5), found {site_rates!r}.")
         if is_concrete(self.proportion) and np.any(self.proportion >= 1):
             raise ValueError(f"proportion must be below one, found {proportion}.")
 
     def categories(self) -> tuple[Any, Any]:
-        xp, variable = namespace(self), 1 - self.proportion
+        xp = namespace(self)
+        variable = xp.where(self.proportion < 1, 1 - self.proportion, np.nan)
         rates, weights = self.site_rates.categories()
         return xp.append(0.0, rates / variable), xp.append(self.proportion, weights * variable)

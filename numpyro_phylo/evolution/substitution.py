@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from numpyro_phylo.compiled.arrays import as_floats, namespace
+from numpyro_phylo.compiled.arrays import as_floats, is_concrete, namespace
 from numpyro_phylo.evolution.parameters import Parameterised, nonnegative, probabilities
 from numpyro_phylo.evolution.spectrum import (
     Spectrum,
@@ -47,7 +47,7 @@ class SubstitutionModel(Parameterised, ABC):
 
     def spectrum(self) -> Spectrum:
         """The eigenvalues and projectors of Q, if it is reversible."""
-        return spectrum_of(self.rate_matrix(), self.freqs)
+        return spectrum_of(self.rate_matrix(), state_frequencies(self.freqs))
 
 
 class ReversibleModel(SubstitutionModel):
@@ -99,6 +99,8 @@ class GTR(ReversibleModel):
     def __init__(self, rates: ArrayLike, freqs: ArrayLike) -> None:
         self.rates = nonnegative("rates", rates)
         self.freqs = state_frequencies(freqs)
+        if is_concrete(self.rates) and self.rates.ndim and not self.rates.any(axis=-1).all():
+            raise ValueError("rates must not all be zero.")
         num_pairs = self.num_states * (self.num_states - 1) // 2
         if self.rates.shape[-1:] != (num_pairs,):
             raise ValueError(
@@ -158,11 +160,15 @@ class RateMatrix(SubstitutionModel):
         size = rates.shape[-1]
         self.matrix = _with_diagonal(nonnegative("rates", rates * (1 - np.eye(size))))
         self.normalize = normalize
-        if freqs is None:
-            # freqs (Q + a matrix of ones) = ones.
-            xp = namespace(self.matrix)
-            freqs = xp.maximum(xp.linalg.inv(self.matrix + 1).sum(axis=-2), 0.0)
-        self.freqs = state_frequencies(freqs, size)
+        freqs = _stationary(self.matrix) if freqs is None else freqs
+        self.freqs = probabilities("freqs", freqs, size)
+        if normalize and is_concrete(self):
+            leaving = self.matrix.diagonal(axis1=-2, axis2=-1)
+            if np.any((self.freqs * leaving).sum(axis=-1) >= 1e-14 * leaving.min(axis=-1)):
+                raise ValueError(
+                    f"Nothing changes at the frequencies {self.freqs}, so the rate matrix cannot "
+                    "be normalised. Pass the root's freqs, or normalize=False."
+                )
 
     def rate_matrix(self) -> Array:
         return _normalised(self.matrix, self.freqs) if self.normalize else self.matrix
@@ -171,5 +177,17 @@ class RateMatrix(SubstitutionModel):
         return general_exponential(self.rate_matrix(), as_floats(times))
 
     def is_reversible(self) -> Any:
-        flow = self.freqs[..., None] * self.matrix
-        return abs(flow - flow.swapaxes(-1, -2)).max() <= 1e-9 * abs(flow).max()
+        flow, axes = self.freqs[..., None] * self.matrix, (-2, -1)
+        return (abs(flow - flow.swapaxes(*axes)).max(axes) <= 1e-9 * abs(flow).max(axes)).all()
+
+
+def _stationary(matrix: Any) -> Any:
+    """Solve freqs (Q + a matrix of ones) = ones, with Q brought to the scale of the ones."""
+    xp = namespace(matrix)
+    system = matrix / xp.maximum(abs(matrix).max(axis=(-2, -1), keepdims=True), 1e-300) + 1
+    if is_concrete(system) and np.any(np.linalg.matrix_rank(system) < system.shape[-1]):
+        raise ValueError(
+            "The rate matrix has several stationary distributions, since some groups of states "
+            "never reach each other. Pass the root's freqs."
+        )
+    return xp.maximum(xp.linalg.inv(system).sum(axis=-2), 0.0)
