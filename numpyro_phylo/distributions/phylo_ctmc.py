@@ -1,6 +1,7 @@
 """The distribution of an alignment, given a tree."""
 
 import math
+import operator
 from typing import Any
 
 import jax
@@ -79,6 +80,8 @@ class PhyloCTMC(Distribution):
         validate_args: bool | None = None,
     ) -> None:
         require_x64()
+        if operator.index(num_sites) < 1:
+            raise ValueError(f"num_sites must be at least 1, found {num_sites}.")
         rates = nonnegative("clock_rate", clock_rate)
         self.evolution = Evolution(
             tree, substitution, site_rates or EqualRates(), rates if rates.ndim else rates[None]
@@ -155,7 +158,10 @@ class PhyloCTMC(Distribution):
             counts, log_constant = self.constant_counts, evolution.log_constant(self.backend)
             values += counts @ jnp.where(counts > 0, log_constant, 0.0) / len(values)
         if not is_concrete(value):
-            values = jnp.where((patterns.codes == value.T).all(axis=0), values, -jnp.inf)
+            possible = (patterns.codes == value.T).all(axis=0)
+            if self.variable_only:
+                possible &= ~jnp.asarray(patterns.allowed)[patterns.codes].all(axis=0).any(axis=1)
+            values = jnp.where(possible, values, -jnp.inf)
         return values
 
     def _patterns(self, value: Any) -> SitePatterns:
@@ -164,7 +170,8 @@ class PhyloCTMC(Distribution):
             alphabet = default_alphabet(num_states)
             if not is_concrete(value):
                 # Compiled code has no bounds checks. A code that this changes has probability zero.
-                codes = jnp.clip(value, 0, len(alphabet.symbols) - 1).astype(alphabet.dtype)
+                last = np.int32(len(alphabet.symbols) - 1)
+                codes = jnp.clip(value, 0, last).astype(alphabet.dtype)
                 return SitePatterns(codes.T, alphabet.allowed, np.arange(len(value), dtype="i4"))
             value = Alignment(tree.taxa, value, alphabet)
         if value.alphabet.num_states != num_states:
@@ -202,18 +209,32 @@ class PhyloCTMC(Distribution):
     @property
     def _part_shapes(self) -> list[tuple[int, ...]]:
         tree, substitution, _, clock_rate = self.evolution
-        clock_shape = (*clock_rate.shape[:-1], 1)
-        return [(*tree.batch_shape, 1), substitution.batch_shape, self._rates_shape, clock_shape]
+        shapes = substitution.batch_shape, self._rates_shape
+        return [_with_sites(tree.batch_shape), *shapes, _clock_shape(clock_rate)]
 
     def _flattened(self, leading: tuple[int, ...]) -> Evolution:
         """The batch with one axis."""
-        tree, *models, clock_rate = self.evolution
-        substitution, site_rates = (
-            model.flatten_batch((*leading, 1) if model.batch_shape[-1:] == (1,) else leading)
-            for model in models
-        )
-        tree, clock_rate = jax.tree.map(lambda x: flatten_batch(x, 1, leading), (tree, clock_rate))
-        return Evolution(tree, substitution, site_rates, clock_rate)
+        tree, substitution, site_rates, clock_rate = self.evolution
+
+        def flatten_model(model: Any) -> Any:
+            return model.flatten_batch((*leading, 1) if model.batch_shape[-1:] == (1,) else leading)
+
+        def flatten(array: Any, shape: tuple[int, ...]) -> Any:
+            return flatten_batch(array.reshape(*shape[:-1], -1), 1, leading)
+
+        tree_shape = _with_sites(tree.batch_shape)
+        tree = jax.tree.map(lambda array: flatten(array, tree_shape), tree)
+        clock_rate = flatten(clock_rate, _clock_shape(clock_rate))
+        return Evolution(tree, flatten_model(substitution), flatten_model(site_rates), clock_rate)
+
+
+def _with_sites(batch_shape: tuple[int, ...]) -> tuple[int, ...]:
+    """End a batch with an axis of length one for the sites, unless a plate has done so."""
+    return batch_shape if len(batch_shape) > 1 and batch_shape[-1] == 1 else (*batch_shape, 1)
+
+
+def _clock_shape(clock_rate: Any) -> tuple[int, ...]:
+    return clock_rate.shape if clock_rate.shape[-1] == 1 else _with_sites(clock_rate.shape[:-1])
 
 
 def _before_sites(batch_shape: tuple[int, ...]) -> tuple[int, ...]:

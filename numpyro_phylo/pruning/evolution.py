@@ -16,6 +16,9 @@ from numpyro_phylo.pruning.process import Process
 from numpyro_phylo.trees.traversal import postorder
 from numpyro_phylo.trees.tree import Tree
 
+# A smaller chance of variation is lost in the rounding error of the chance of none.
+_LEAST_VARIABLE = 1e-12
+
 
 class Evolution(NamedTuple):
     tree: Tree
@@ -44,40 +47,52 @@ class Evolution(NamedTuple):
 
     def simulate(self, rng_key: Array, num_sites: int, variable_only: bool = False) -> Array:
         """States of shape (sites, taxa)."""
-        simulate = _simulate_variable if variable_only else _simulate
-        return simulate(rng_key, *self.process(), num_sites, len(self.tree.taxa))
+        arguments = rng_key, *self.process(), num_sites, len(self.tree.taxa)
+        if not variable_only:
+            return _simulate(*arguments)
+        return _simulate_variable(*arguments, _variable(self.log_constant()) > _LEAST_VARIABLE)
+
+
+def _variable(log_constant: Array) -> Array:
+    return -jnp.expm1(jax.nn.logsumexp(log_constant, axis=-1))
 
 
 def log_variable(log_constant: Array) -> Array:
-    """The log probability that a site is not constant."""
-    return jnp.log(-jnp.expm1(jax.nn.logsumexp(log_constant, axis=-1)))
+    """The log probability that a site is not constant, kept from zero so that it can divide."""
+    return jnp.log(jnp.maximum(_variable(log_constant), _LEAST_VARIABLE))
 
 
 @jax.jit(static_argnums=(3, 4))
 def _simulate(key: Array, process: Process, parent: Array, num_sites: int, num_taxa: int) -> Array:
+    """If the process is undefined, as with a negative rate, all sites are missing data."""
+    missing = _missing_code(process)
+
     def draw(key: Array, probabilities: Array) -> Array:
         thresholds = probabilities.cumsum(axis=-1)[..., :-1]
-        return (thresholds < random.uniform(key, (num_sites, 1))).sum(axis=1).astype(jnp.uint8)
+        return (thresholds < random.uniform(key, (num_sites, 1))).sum(axis=1)
 
     category_key, root_key, branch_key = random.split(key, 3)
     category = draw(category_key, process.category_weights)
 
     def descend(states: Array, node: Array) -> tuple[Array, None]:
         rows = process.transition[node][category, states[parent[node]]]
-        return states.at[node].set(draw(random.fold_in(branch_key, node), rows)), None
+        drawn = draw(random.fold_in(branch_key, node), rows)
+        return states.at[node].set(drawn.astype(states.dtype)), None
 
-    states = jnp.tile(draw(root_key, process.freqs), (len(parent), 1))
-    return lax.scan(descend, states, postorder(parent), reverse=True)[0][:num_taxa].T
+    states = jnp.tile(draw(root_key, process.freqs).astype(missing.dtype), (len(parent), 1))
+    states = lax.scan(descend, states, postorder(parent), reverse=True)[0][:num_taxa].T
+    return jnp.where(jnp.isnan(sum(part.sum() for part in process)), missing, states)
+
+
+def _missing_code(process: Process) -> np.ndarray:
+    return np.array(len(process.freqs), np.min_scalar_type(len(process.freqs)))
 
 
 @jax.jit(static_argnums=(3, 4))
 def _simulate_variable(
-    key: Array, process: Process, parent: Array, num_sites: int, num_taxa: int
+    key: Array, process: Process, parent: Array, num_sites: int, num_taxa: int, can_vary: Array
 ) -> Array:
     """Keep simulating until enough sites vary. If none can, all are missing data."""
-    num_states = len(process.freqs)
-    stays = jnp.diagonal(process.transition, axis1=2, axis2=3)
-    can_vary = ((1 - stays) @ process.freqs @ process.category_weights).sum() > 0
 
     def add_more(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         key, kept, num_kept = carry
@@ -87,5 +102,5 @@ def _simulate_variable(
         rows = jnp.where(varies, num_kept + varies.cumsum() - 1, num_sites)
         return key, kept.at[rows].set(sites, mode="drop"), num_kept + varies.sum()
 
-    start = key, jnp.full((num_sites, num_taxa), num_states, jnp.uint8), jnp.array(0)
+    start = key, jnp.full((num_sites, num_taxa), _missing_code(process)), jnp.array(0)
     return lax.while_loop(lambda carry: can_vary & (carry[2] < num_sites), add_more, start)[1]
