@@ -90,9 +90,9 @@ class Tree:
             return self
         old = np.arange(self.num_nodes)
         old[: len(self.taxa)] = match_taxa(taxa, source, self.taxa, self.source)
+        annotations = {key: values[..., old] for key, values in self.annotations.items()}
         if self.num_nodes == 2:
             old.sort()  # One branch joins the two tips, whichever comes first.
-        annotations = {key: values[..., old] for key, values in self.annotations.items()}
         lengths = self.branch_lengths[..., old[:-1]]
         return Tree(self.parent[..., old], lengths, taxa, annotations, self.source)
 
