@@ -50,18 +50,19 @@ def with_fast_gradient(
     @function.defjvp
     def _function_jvp(primals: Any, tangents: Any) -> Any:
         out, residuals = forward(*primals)
-        known, known_tree = jax.tree.flatten((*primals, residuals))
-        linear, linear_tree = jax.tree.flatten(tangents[0])
+        known, linear = jax.tree.leaves((*primals, residuals)), jax.tree.leaves(tangents[0])
+        known_tree, linear_tree = map(jax.tree.structure, ((*primals, residuals), tangents[0]))
+        num_known = len(known)
 
         def apply(*args: Array) -> Array:
-            params, data, _ = known_tree.unflatten(args[: known_tree.num_leaves])
-            return push(params, data, linear_tree.unflatten(args[known_tree.num_leaves :]))
+            params, data, _ = jax.tree.unflatten(known_tree, args[:num_known])
+            return push(params, data, jax.tree.unflatten(linear_tree, args[num_known:]))
 
         def transpose(*args: Array) -> list[Array]:
-            return jax.tree.leaves(backward(*known_tree.unflatten(args[:-1]), args[-1]))
+            return jax.tree.leaves(backward(*jax.tree.unflatten(known_tree, args[:-1]), args[-1]))
 
         return out, _linear_map.bind(
-            *known, *linear, apply=apply, transpose=transpose, num_known=len(known), shape=out.shape
+            *known, *linear, apply=apply, transpose=transpose, num_known=num_known, shape=out.shape
         )
 
     return function

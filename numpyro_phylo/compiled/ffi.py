@@ -58,7 +58,7 @@ def call(kernel: Any, inputs: tuple[Any, ...], outputs: tuple[Any, ...]) -> Any:
     target = _register(kernel, _numba_type(inputs), _numba_type(outputs))
     shapes, structure = jax.tree.flatten(outputs)
     results = jax.ffi.ffi_call(target, shapes, vmap_method="sequential")(*jax.tree.leaves(inputs))
-    return structure.unflatten(results)
+    return jax.tree.unflatten(structure, results)
 
 
 def _numba_type(value: Any) -> Any:

@@ -47,17 +47,19 @@ class IndependentLengths(BranchLengthPrior):
                 "branch_length must be a distribution of one number, such as "
                 f"dist.Exponential(10.0), or a GammaDirichlet. Found {distribution!r}."
             )
-        lowest = getattr(distribution.support, "lower_bound", -np.inf)
+        self.distribution = distribution
+        lowest = getattr(self.support, "lower_bound", -np.inf)
         if distribution.is_discrete or (is_concrete(lowest) and float(lowest) < 0):
             raise ValueError(
                 "branch_length must be a continuous distribution on positive numbers, but "
-                f"{type(distribution).__name__} has support {distribution.support}."
+                f"{type(distribution).__name__} has support {distribution.support}. If that is "
+                "too wide, truncate it, or give its transform a `domain`."
             )
-        self.distribution = distribution
 
     @property
     def support(self) -> Any:
-        return self.distribution.support
+        support = self.distribution.support
+        return support.base_constraint if isinstance(support, constraints.independent) else support
 
     def sample(self, key: Array, num_taxa: int, num_branches: int, shape: tuple[int, ...]) -> Array:
         return self.distribution.sample(key, (*shape, num_branches))

@@ -38,7 +38,7 @@ def slot_of(links: Any, node: int, neighbour: int) -> int:
 
 
 @inlined
-def other_neighbours(links: Any, node: int, neighbour: int) -> tuple[int, int]:
+def other_neighbours(links: Any, node: int, neighbour: int) -> tuple[Any, Any]:
     """The two that follow `neighbour` around an inner node, in that order."""
     slot = slot_of(links, node, neighbour)
     first, second = links.neighbours[node, (slot + 1) % 3], links.neighbours[node, (slot + 2) % 3]

@@ -16,6 +16,9 @@ from numpyro_phylo.mcmc.links import Links, is_tip, links_memory, other_neighbou
 from numpyro_phylo.target.surrogate import Partition
 from numpyro_phylo.trees.traversal import canonical_numbering
 
+# Each start sees a random part of the data, so that starts differ more than the posterior's trees.
+_SHARE_OF_PATTERNS = 0.6
+
 
 def parsimony_tree(
     rng_key: Array, partitions: Sequence[Partition], num_taxa: int
@@ -23,13 +26,12 @@ def parsimony_tree(
     """A parent array, and about how many substitutions each branch has. Ties fall at random."""
     sets, weights = _state_sets(partitions, num_taxa)
     size = 2 * num_taxa - 2
-    order_key, tie_key = jax.random.split(rng_key)
-    order = 1 + jax.random.permutation(order_key, num_taxa - 1)
-    inputs = jax.random.bits(tie_key, dtype=np.uint64), order, sets, weights
+    inputs = jax.random.bits(rng_key, dtype=np.uint64), sets, weights
     outputs = (
         jax.ShapeDtypeStruct((size,), np.int32),
         jax.ShapeDtypeStruct((size,), np.float64),
         links_memory(size),
+        jax.ShapeDtypeStruct((num_taxa - 1,), np.int64),
         jax.ShapeDtypeStruct((2, size, sets.shape[1]), sets.dtype),
     )
     return canonical_numbering(*ffi.call(_add_stepwise, inputs, outputs)[:2])
@@ -51,19 +53,20 @@ def _state_sets(partitions: Sequence[Partition], num_taxa: int) -> tuple[Any, An
 @compiled
 def _add_stepwise(
     seed: Any,
-    order: Any,
     tips: Any,
     weights: Any,
     parent: Any,
     changes: Any,
     arrays: Links,
+    order: Any,
     sets: Any,
 ) -> None:
     rng, links = by_reference(random.Generator(seed)), by_reference(arrays)
     below, above = sets[0], sets[1]
-    for tip in range(len(tips)):
-        for i in range(len(weights)):
-            below[tip, i] = tips[tip, i] if weights[i] > 0 else -1
+    _load_tips(below, tips, weights, rng, _SHARE_OF_PATTERNS)
+    for i in range(len(order)):  # Shuffle the taxa after the first.
+        other = random.below(rng, i + 1)
+        order[i], order[other] = order[other], i + 1
     tree_links.clear(links)
     tree_links.connect(links, 0, order[0], 0.0)
     for step in range(1, len(order)):
@@ -77,11 +80,21 @@ def _add_stepwise(
         tree_links.connect(links, joint, tip, 0.0)
         tree_links.insert(links, joint, tip, best, parent[best] if step > 1 else order[0], 0.5)
 
+    _load_tips(below, tips, weights, rng, 1.0)
     _fitch(links, parent, below, above)
     for node in range(len(changes)):
         changes[node] = 0.0
         for i in range(len(weights) if node != links.order[0] else 0):
             changes[node] += weights[i] * ((below[node, i] & above[node, i]) == 0)
+
+
+@compiled
+def _load_tips(below: Any, tips: Any, weights: Any, rng: Any, share: float) -> None:
+    """A pattern that is left out allows every state."""
+    for i in range(len(weights)):
+        is_used = weights[i] > 0 and random.uniform(rng) < share
+        for tip in range(len(tips)):
+            below[tip, i] = tips[tip, i] if is_used else -1
 
 
 @compiled
@@ -118,4 +131,4 @@ def _cost(left: Any, right: Any, tip: Any) -> int:
     for i in range(len(tip)):
         shared = left[i] & right[i]
         total = np.int32(total + (((shared if shared else left[i] | right[i]) & tip[i]) == 0))
-    return total
+    return int(total)

@@ -39,17 +39,17 @@ class _Result(NamedTuple):
 
 
 def run_block(
-    rng_key: Array, tree: Tree, plan: Plan, prior: LengthTable, data: tuple[Packed, Buffers]
+    seed: Array, tree: Tree, plan: Plan, prior: LengthTable, data: tuple[Packed, Buffers]
 ) -> tuple[Tree, Array]:
     """The tree after a block of moves, and how much higher its surrogate log density is."""
     size = tree.num_nodes
     kinds = (size, np.int32), (size, np.float64), (1, np.float64)
     result = _Result(*(jax.ShapeDtypeStruct((length,), dtype) for length, dtype in kinds))
-    seed = jax.random.bits(rng_key, dtype=np.uint64)
     inputs = seed, tree.parent, tree.branch_lengths, plan, prior, data[0]
     outputs = result, links_memory(size), data[1], ledger_memory(size), search_memory(size)
     parent, lengths, gain = ffi.call(_tour, inputs, outputs)[0]
-    return Tree(*canonical_numbering(parent, lengths), tree.taxa), gain[0]
+    parent, lengths = canonical_numbering(parent, lengths)
+    return Tree(parent, lengths, tree.taxa), gain[0]
 
 
 @compiled
@@ -73,7 +73,8 @@ def _tour(
     reset(messages)
     total_length = _link_in_random_order(links, rng, parent, lengths)
     node = random.below(rng, len(lengths))
-    ends = (node, np.intp(parent[node])) if random.coin(rng) else (np.intp(parent[node]), node)
+    above: Any = np.intp(parent[node])
+    ends = (node, above) if random.coin(rng) else (above, node)
     shared = links, messages, by_reference(prior), by_reference(search), rng
     walk = by_reference(Walk(*shared, plan.step_size, ends[0], ends[1], total_length, 0.0))
 

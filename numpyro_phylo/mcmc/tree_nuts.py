@@ -147,16 +147,15 @@ class TreeNUTS(MCMCKernel):
         return step(state) if is_prng_key(state.rng_key) else jax.vmap(step)(state)
 
     def _sample_one(self, model: Model, state: TreeNUTSState) -> TreeNUTSState:
-        rng_key, discrete_key, nuts_key, tree_key = random.split(state.rng_key, 4)
+        rng_key, discrete_key, nuts_key, *keys = random.split(state.rng_key, 3 + len(state.tuning))
         is_tuning = state.i < _TUNED_SHARE * self._num_warmup
         rate = jnp.where(is_tuning, (state.i + 10.0) ** -0.5, 0.0)
 
         point = Point(state.hmc.z, state.context, state.hmc.potential_energy)
         accept_probs = dict.fromkeys(state.tuning, jnp.ones(()))
-        for i, (name, tuning) in enumerate(sorted(state.tuning.items())):
+        for key, (name, tuning) in zip(keys, sorted(state.tuning.items()), strict=True):
             if (num_taxa := len(tuning.reference.taxa)) > 2:
                 plan = tuning, mix_of(self._moves, num_taxa), self._steps(tuning.reference)
-                key = random.fold_in(tree_key, i)
                 point, accept_probs[name] = update_tree(key, model, name, point, *plan)
         if point.context.discrete:
             point = update_discrete(discrete_key, model, point)

@@ -28,7 +28,7 @@ def default_num_moves(num_taxa: int) -> int:
 
 
 def information(partitions: list[Partition], typical_length: Any) -> Any:
-    """About a quarter of the precision of √t on any branch. The second term serves if no data do."""
+    """About a quarter of the precision of √t on a branch. The last term is for want of data."""
     return sum(partition.expected_changes for partition in partitions) + 1 / typical_length
 
 
@@ -53,6 +53,8 @@ def update_tree(
         return Tree(point.context.parents[name], lengths, reference.taxa)
 
     unseen_key, block_key = random.split(rng_key)
+    # One call for all blocks, since each call for random numbers is slow to compile.
+    seeds, thresholds = random.bits(block_key, (2, _MAX_BLOCKS), jnp.uint64)
     unseen = [
         UnseenSites.draw(random.fold_in(unseen_key, i), partition, tree_at(point))
         for i, partition in enumerate(partitions)
@@ -70,14 +72,13 @@ def update_tree(
 
     def take_block(i: Array, carry: tuple[Point, Array]) -> tuple[Point, Array]:
         old, total_accept_prob = carry
-        move_key, accept_key = random.split(random.fold_in(block_key, i))
-        tree, gain = run_block(move_key, tree_at(old), plan, prior, data)
+        tree, gain = run_block(seeds[i], tree_at(old), plan, prior, data)
         position = old.position | {name: coordinates.of(tree.branch_lengths)}
         context = old.context._replace(parents=old.context.parents | {name: tree.parent})
         new = Point(position, context, model.potential(position, context))
         log_ratio = log_density(new) - log_density(old) - gain
         accept_prob = jnp.where(jnp.isfinite(log_ratio), jnp.exp(jnp.minimum(log_ratio, 0.0)), 0.0)
-        accept = random.uniform(accept_key) < accept_prob
+        accept = (thresholds[i] >> 11) * 2.0**-53 < accept_prob
         point = jax.tree.map(lambda new, old: jnp.where(accept, new, old), new, old)
         return point, total_accept_prob + accept_prob
 

@@ -1,0 +1,60 @@
+"""TreeNUTS against enumeration. validation/exact_posteriors.py has longer runs, and more."""
+
+from functools import partial
+
+import pytest
+from jax import random
+from numpyro.infer import MCMC, DiscreteGibbs, Gibbs
+
+import numpyro_phylo as phylo
+from examples import two_sequences
+from tests.mcmc import small_models
+from tests.mcmc.enumeration import MAX_Z, assert_agrees, enumerated_means, mean_and_error
+
+
+def check(name, num_taxa, make_kernel=phylo.TreeNUTS):
+    model = partial(getattr(small_models, name), num_taxa)
+    mcmc = MCMC(make_kernel(model), num_warmup=500, num_samples=12_000, progress_bar=False)
+    mcmc.run(random.key(0))
+    per_topology = 2_000 if num_taxa == 6 else 10_000
+    exact = enumerated_means(model, small_models.data(num_taxa).taxa, per_topology)
+    assert_agrees(mcmc.get_samples(), exact)
+
+
+@pytest.mark.parametrize(
+    ("name", "num_taxa"),
+    [
+        ("no_data", 5),
+        ("with_data", 2),
+        ("with_data", 3),
+        ("with_data", 6),
+        ("clade_factor", 5),
+        ("parameter_depends_on_tree", 5),
+        ("bounded_lengths", 4),
+        ("scaled_and_masked_partitions", 5),
+        ("variable_sites_only", 5),
+        ("discrete_site", 4),
+        ("two_trees", 5),
+    ],
+)
+def test_default_moves(name, num_taxa):
+    check(name, num_taxa)
+
+
+@pytest.mark.parametrize("move", [phylo.Walker(lengths=False), phylo.Regraft(0.5)], ids=repr)
+def test_one_move_under_a_user_factor(move):
+    check("clade_factor", 5, partial(phylo.TreeNUTS, moves=[move], num_moves=6))
+
+
+def test_as_a_block_of_gibbs():
+    def kernel(model):
+        return Gibbs([(DiscreteGibbs(model), ["switch"]), (phylo.TreeNUTS(model), None)])
+
+    check("switched_bound", 4, kernel)
+
+
+def test_the_distance_between_two_sequences_matches_quadrature():
+    distances, levels = two_sequences.sampled_distances(), two_sequences.LEVELS
+    for level, quantile in zip(levels, two_sequences.exact_quantiles(levels), strict=True):
+        mean, error = mean_and_error(distances < quantile)
+        assert abs(mean - level) < MAX_Z * error < 0.02

@@ -1,0 +1,61 @@
+"""Compare long TreeNUTS runs with enumerated posteriors, for each move alone and for the mix.
+
+    python -m validation.exact_posteriors
+
+Each row gives the largest z-score over all topology probabilities and the means of lengths and
+parameters. The exit status is 1 if any is past 4.5.
+"""
+
+import argparse
+from functools import partial
+
+import numpy as np
+import numpyro
+from jax import random
+from numpyro.infer import MCMC
+
+import numpyro_phylo as phylo
+from tests.mcmc import small_models
+from tests.mcmc.enumeration import MAX_Z, enumerated_means, z_scores
+
+MOVES = {
+    "default": None,
+    "interchange": [phylo.Walker(lengths=False)],
+    "walker": [phylo.Walker()],
+    "regraft": [phylo.Regraft(rate=0.5)],
+}
+EVERY_MOVE = "no_data", "with_data", "clade_factor", "parameter_depends_on_tree"
+DEFAULT_ONLY = (
+    "bounded_lengths",
+    "scaled_and_masked_partitions",
+    "variable_sites_only",
+    "discrete_site",
+    "two_trees",
+)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--draws", type=int, default=100_000)
+    draws = parser.parse_args().draws
+    numpyro.enable_x64()
+    cases = [(name, num_taxa, MOVES) for name in EVERY_MOVE for num_taxa in (5, 6)]
+    cases += [(name, 5, {"default": None}) for name in DEFAULT_ONLY]
+    print("| Model | Taxa | Moves | Means | Largest z | RMS z |\n|" + " --- |" * 6)
+    worst = 0.0
+    for name, num_taxa, move_sets in cases:
+        model = partial(getattr(small_models, name), num_taxa)
+        per_topology = draws if num_taxa == 5 else draws // 5
+        exact = enumerated_means(model, small_models.data(num_taxa).taxa, per_topology)
+        for label, moves in move_sets.items():
+            kernel = phylo.TreeNUTS(model, moves)
+            mcmc = MCMC(kernel, num_warmup=1000, num_samples=draws, progress_bar=False)
+            mcmc.run(random.key(1))
+            z = np.abs([*z_scores(mcmc.get_samples(), exact).values()])
+            rms, worst = np.sqrt(np.mean(z**2)), np.max([worst, *z])
+            print(f"| {name} | {num_taxa} | {label} | {len(z)} | {z.max():.1f} | {rms:.2f} |")
+    return int(not worst < MAX_Z)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
