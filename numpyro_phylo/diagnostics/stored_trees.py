@@ -40,7 +40,7 @@ def trees_to_dataset(trees: Mapping[str, Tree]) -> "Dataset":
         parent, lengths = np.asarray(tree.parent, np.int32), np.asarray(tree.branch_lengths)
         dataset[f"{name}_parent"] = (*batch, f"{name}_node"), parent, attrs
         dataset[f"{name}_branch_lengths"] = (*batch, f"{name}_branch"), lengths
-        dataset.coords[f"{name}_taxon"] = np.array(tree.taxa, dtype=object)
+        dataset.coords[f"{name}_taxon"] = np.array(tree.taxa, dtype=str)
     return dataset
 
 

@@ -144,7 +144,7 @@ def _observed_data(observed: Trace) -> "Dataset":
         axes = _axis_names(site, np.shape(value))
         group[variable_name(name)] = axes, np.asarray(value)
         if isinstance(value, Alignment):
-            group.coords[axes[-1]] = np.array(value.taxa, dtype=object)
+            group.coords[axes[-1]] = np.array(value.taxa, dtype=str)
     return group
 
 
@@ -170,7 +170,7 @@ def _log_likelihood_group(values: Values, observed: Trace, join_partitions: bool
         raise ValueError('Site "sites" needs another name, or use join_partitions=False.')
     if joined:
         parts = [values[name].reshape(*values[name].shape[:2], -1) for name in joined]
-        names = np.repeat(np.array(joined, dtype=object), [part.shape[-1] for part in parts])
+        names = np.repeat(np.array(joined, dtype=str), [part.shape[-1] for part in parts])
         group["sites"] = (*SAMPLE_DIMS, "site"), np.concatenate(parts, axis=-1)
         group.coords["partition"] = "site", names
     for name, site in observed.items():

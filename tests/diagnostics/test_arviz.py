@@ -184,7 +184,7 @@ def format_one():
 
 
 def test_reads_format_one(tmp_path):
-    xarray.DataTree.from_dict(format_one()).to_netcdf(tmp_path / "old.nc")
+    xarray.DataTree.from_dict(format_one()).to_netcdf(tmp_path / "old.nc", engine="h5netcdf")
     samples = phylo.from_arviz(tmp_path / "old.nc")
     assert samples["gene/t"][0].to_newick() == "(d:1.0,c:2.0,(b:3.0,a:4.0):5.0);"
 
@@ -210,7 +210,7 @@ def test_refuses_trees_that_it_could_misread(change, message):
 
 def test_refuses_other_files(tmp_path):
     (tmp_path / "text.nc").write_text("(a,b,c);")
-    xarray.Dataset({"x": 1}).to_netcdf(tmp_path / "other.nc")
+    xarray.Dataset({"x": 1}).to_netcdf(tmp_path / "other.nc", engine="h5netcdf")
     for name, message in [("absent", "No such"), ("text", "netCDF"), ("other", "no posterior")]:
         with pytest.raises(phylo.InputError, match=f"{name}.nc.*{message}"):
             phylo.from_arviz(tmp_path / f"{name}.nc")
