@@ -33,13 +33,15 @@ def test_the_derivative_however_close_the_eigenvalues_are(seed, spread):
     assert_allclose(by_time, expected, rtol=1e-7, atol=1e-8)
 
 
-@given(seeds, st.sampled_from([0.0, 1e-6, 1.0, 1e3]))
+@given(seeds, st.sampled_from([0.0, 1e-6, 1e-3, 1e-2, 1.0, 1e3]))
 def test_any_rate_matrix(seed, scale):
     rng = np.random.default_rng(seed)
     matrix = scale * rng.lognormal(size=(5, 5)) * (rng.random((5, 5)) < 0.5)
     matrix -= np.diag(matrix.sum(axis=1))
     found = general_exponential(matrix, TIMES)
-    assert_allclose(found, linalg.expm(TIMES[:, None, None] * matrix), atol=1e-10)
+    assert_allclose(
+        found, linalg.expm(TIMES[:, None, None] * matrix), rtol=0, atol=1e-13 * (1 + 100 * scale)
+    )
     assert (found >= 0).all()
 
 

@@ -79,6 +79,20 @@ def test_ten_thousand_taxa(topology, choices):
         assert_allclose((compiled[index] * direction).sum(), slope, rtol=1e-5, atol=1e-5)
 
 
+def test_two_clades_that_are_each_about_to_be_rescaled():
+    """In a polytomy of 20 states nearly every branch changes, as the kernel's bound assumes."""
+    parent = np.int32([40] * 20 + [41] * 20 + [42, 42, -1])
+    alignment = phylo.Alignment(TAXA[:40], [np.arange(40) % 20], phylo.PROTEIN)
+
+    @jax.jit
+    def value(tree):
+        return phylo.PhyloCTMC(tree, phylo.Mk(20), 1).log_prob(alignment)
+
+    for length in np.logspace(-20, -1, 39):
+        tree = phylo.Tree(parent, np.r_[np.full(40, length), 0.1, 0.1], alignment.taxa)
+        assert_allclose(value(tree), reference.prune_in_logs(tree, alignment, phylo.Mk(20)))
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize(
     "minority",
