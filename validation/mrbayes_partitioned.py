@@ -5,6 +5,8 @@
 PARTITIONS has lines such as "DNA, COI = 1-1078". Each partition has its own exchangeabilities,
 frequencies, gamma shape and relative rate, under MrBayes's default priors. The exit status is 1 if
 any mean or split probability differs by more than 4.5 Monte Carlo standard errors.
+
+MrBayes starts from one of our draws, since from its own start it can stay on a far lower peak.
 """
 
 import argparse
@@ -13,6 +15,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -53,22 +56,34 @@ def run_ours(alignment, ranges, draws):
         named |= {f"r({pair})": samples["rates"][..., i, j] for j, pair in enumerate(PAIRS)}
         named |= {f"pi({base})": samples["freqs"][..., i, j] for j, base in enumerate("ACGT")}
         series |= {f"{name}{{{i + 1}}}": value for name, value in named.items()}
-    return series, samples["tree"]
+    return series, samples["tree"], jax.tree.map(lambda x: x[0, -1], samples)
 
 
-def run_mrbayes(program, alignment, ranges, generations, folder):
+def start_values(draw):
+    def listed(values):
+        return "(" + ",".join(f"{value:.10f}" for value in np.atleast_1d(values)) + ")"
+
+    values = ["tau=start", "V=start", f"Ratemultiplier{{all}}={listed(draw['speed'])}"]
+    for theirs, ours in ("Alpha", "shape"), ("Revmat", "rates"), ("Pi", "freqs"):
+        values += [f"{theirs}{{{i}}}={listed(each)}" for i, each in enumerate(draw[ours], 1)]
+    return " ".join(values)
+
+
+def run_mrbayes(program, alignment, ranges, generations, start, folder):
     matrix = "\n".join(f"{name} {text}" for name, text in alignment.sequences().items())
     charsets = "\n".join(f"charset g{i} = {a}-{b};" for i, (a, b) in enumerate(ranges))
+    newick = start["tree"].to_newick().replace("'", "")  # MrBayes takes no quoted names here.
     (folder / "run.nex").write_text(f"""#NEXUS
         begin data; dimensions ntax={len(alignment.taxa)} nchar={alignment.num_sites};
         format datatype=dna gap=- missing=?; matrix\n{matrix}\n; end;
+        begin trees; tree start = [&U] {newick} end;
         begin mrbayes; set autoclose=yes seed=1 swapseed=1;\n{charsets}
         partition genes = {len(ranges)}: {",".join(f"g{i}" for i in range(len(ranges)))};
         set partition=genes; lset applyto=(all) nst=6 rates=gamma;
         unlink revmat=(all) statefreq=(all) shape=(all); prset applyto=(all) ratepr=variable;
-        mcmc ngen={generations} nruns=2 nchains=1 samplefreq=200 printfreq=100000; end;""")
-    if not (folder / "run.nex.run2.p").exists():
-        subprocess.run([program, "run.nex"], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+        mcmcp ngen={generations} nruns=2 nchains=1 samplefreq=200 printfreq=100000;
+        startvals {start_values(start)}; mcmc; end;""")
+    subprocess.run([program, "run.nex"], cwd=folder, check=True, stdout=subprocess.DEVNULL)
     logs = [np.loadtxt(folder / f"run.nex.run{i}.p", str, skiprows=1) for i in (1, 2)]
     burn_in = len(logs[0]) // 4
     values = np.stack([log[1 + burn_in :] for log in logs]).astype(float)
@@ -90,19 +105,18 @@ def main() -> int:
     parser.add_argument("--mrbayes", default="mb")
     parser.add_argument("--generations", type=int, default=1_000_000)
     parser.add_argument("--draws", type=int, default=3000)
-    parser.add_argument("--folder", type=Path, help="keep MrBayes's run here, and reuse it")
     options = parser.parse_args()
     numpyro.enable_x64()
     alignment = phylo.read_alignment(options.alignment)
     found = re.findall(r"=\s*(\d+)-(\d+)", options.partitions.read_text())
     ranges = [(int(first), int(last)) for first, last in found]
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = options.folder or Path(scratch)
+    ours, our_trees, start = run_ours(alignment, ranges, options.draws)
+    with tempfile.TemporaryDirectory() as folder:
         theirs, their_trees = run_mrbayes(
-            options.mrbayes, alignment, ranges, options.generations, folder
+            options.mrbayes, alignment, ranges, options.generations, start, Path(folder)
         )
-    ours, our_trees = run_ours(alignment, ranges, options.draws)
 
+    print(f"Mean tree length: {ours['TL{all}'].mean():.3f}, MrBayes {theirs['TL{all}'].mean():.3f}")
     parameters = {name: (np.asarray(ours[name]), theirs[name]) for name in ours}
     splits = {
         ",".join(sorted(split)): [

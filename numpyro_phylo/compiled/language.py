@@ -26,6 +26,7 @@ _OPTIONS = {
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
 }
+INLINE = _OPTIONS | {"forceinline": True}
 
 
 def compiled(function: Callable[..., Any]) -> Any:
@@ -35,7 +36,7 @@ def compiled(function: Callable[..., Any]) -> Any:
 
 def inlined(function: Callable[..., Any]) -> Any:
     """Like `compiled`, for small functions in inner loops."""
-    return numba.njit(function, forceinline=True, **_OPTIONS)
+    return numba.njit(function, **INLINE)
 
 
 class Reference(types.Type):

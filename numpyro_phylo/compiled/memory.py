@@ -28,24 +28,27 @@ class _SpanModel(models.PrimitiveModel):
         super().__init__(manager, kind, manager.lookup(kind.item).get_value_type().as_pointer())
 
 
-def _span_over_array(rows: int) -> Any:
+def _span_over(rows: int) -> Any:
     @intrinsic
-    def span_of(_: Any, array: Any) -> Any:
-        result = Span(Vectors(array.dtype, rows) if rows else array.dtype)
+    def span_of(_: Any, memory: Any) -> Any:
+        dtype = memory.item.dtype if isinstance(memory, Span) else memory.dtype
+        result = Span(Vectors(dtype, rows) if rows else dtype)
 
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            data = context.make_array(array)(context, builder, args[0]).data
+            data = args[0]
+            if not isinstance(memory, Span):
+                data = context.make_array(memory)(context, builder, data).data
             return builder.bitcast(data, context.get_value_type(result))
 
-        return result(array), emit
+        return result(memory), emit
 
     return span_of
 
 
-# A contiguous array's memory, seen as single numbers, as vectors or as tiles.
-scalars_of = _span_over_array(0)
-vectors_of = _span_over_array(1)
-tiles_of = _span_over_array(TILE)
+# A contiguous array or a span, seen as single numbers, as vectors or as tiles.
+scalars_of = _span_over(0)
+vectors_of = _span_over(1)
+tiles_of = _span_over(TILE)
 
 
 @type_callable(operator.add)

@@ -7,6 +7,7 @@ and sixteen are a *square*: a 4 x 4 matrix in each lane. Scalars and vectors bro
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any
 
 from llvmlite import ir
@@ -202,17 +203,21 @@ def outer(_: Any, left: Any, right: Any) -> Any:
     return Vectors(left.dtype, TILE * TILE)(left, right), emit
 
 
-@intrinsic
-def sum_rows(_: Any, tile: Any) -> Any:
-    """The vector that sums a tile over its states."""
+def _over_rows(combine: Callable[..., Any]) -> Any:
+    @intrinsic
+    def reduce_rows(_: Any, tile: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            rows = cgutils.unpack_tuple(builder, args[0])
+            return cgutils.pack_array(builder, [reduce(partial(combine, builder, tile), rows)])
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        total, *rest = cgutils.unpack_tuple(builder, args[0])
-        for row in rest:
-            total = builder.fadd(total, row, flags=_CONTRACT)
-        return cgutils.pack_array(builder, [total])
+        return Vectors(tile.dtype, 1)(tile), emit
 
-    return Vectors(tile.dtype, 1)(tile), emit
+    return reduce_rows
+
+
+# The vector that combines a tile's states.
+sum_rows = _over_rows(_arithmetic("fadd"))
+max_rows = _over_rows(maximum)
 
 
 @intrinsic

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from numpyro.distributions import Distribution, constraints
 
@@ -67,14 +68,21 @@ class TreeDistribution(Distribution):
         if not isinstance(tree, Tree):
             raise TypeError(f"Expected a Tree, found {tree!r}.")
         tree = tree.with_taxa(self.taxa, type(self).__name__)
-        if tree.shape[-2:] != self.event_shape and is_concrete(tree) and not tree.batch_shape:
+        if not self._is_binary(tree) and is_concrete(tree) and not tree.batch_shape:
             tree = unrooted(tree)
-        if tree.shape[-2:] != self.event_shape:
+        if not self._is_binary(tree):
             raise InputError(
-                f"{tree.source} has {tree.num_branches} branches, but {type(self).__name__} is "
-                f"a distribution over binary unrooted trees, which have {self.event_shape[0] - 1}."
+                f"{type(self).__name__} is a distribution over unrooted binary trees, but "
+                f"{tree.source} has a polytomy or, in a batch, a root."
             )
         return tree
+
+    def _is_binary(self, tree: Tree) -> bool:
+        if tree.shape[-2:] != self.event_shape or not is_concrete(tree.parent):
+            return tree.shape[-2:] == self.event_shape
+        inner = np.arange(len(self.taxa), tree.num_nodes)
+        expected = np.r_[-1, inner.repeat(2), tree.num_branches]
+        return bool((np.sort(tree.parent, axis=-1) == expected).all())
 
     @property
     def has_enumerate_support(self) -> bool:

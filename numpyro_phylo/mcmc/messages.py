@@ -137,16 +137,17 @@ def carry(messages: Any, out: int, left: int, right: int, length: float) -> None
 @compiled
 def _send_from_tip(messages: Any, out: int, tip: int, length: float) -> None:
     packed, table = messages.packed, tiles_of(messages.buffers.table)
-    ones = tiles_of(messages.buffers.pool[ONES])
     for part in range(len(packed.tiles)):
         tiles, table_columns = packed.tiles[part], packed.table_columns[part]
         indicators = tiles_of(packed.indicators[part])
         codes = scalars_of(packed.codes[tip]) + packed.first_column[part] * lanes(table)
         for category in range(packed.categories[part]):
             matrix = _transition_matrix(messages, part, category, length)
-            blocks.propagate(table, matrix, indicators, ones, tiles, table_columns)
+            blocks.propagate(table, matrix, indicators, None, tiles, table_columns)
             block = _block(messages, out, part, category)
-            blocks.look_up(block, table, table_columns, codes, tiles, packed.columns[part])
+            blocks.write_out(
+                block, blocks.Operand(table, table_columns, codes), tiles, packed.columns[part]
+            )
 
 
 @compiled

@@ -94,7 +94,7 @@ def pack(partitions: Sequence[Partition], num_taxa: int) -> tuple[Packed, Buffer
         codes=namespace(codes).concatenate([np.zeros((num_taxa, 0), np.uint8), *codes], axis=1),
         weights=namespace(weights).concatenate([np.zeros(0), *weights]).astype(dtype),
     )
-    message_size = max(message_tiles.sum() * TILE * width, packed.indicators.shape[1])
+    message_size = message_tiles.sum() * TILE * width
     matrix_size = (TILE * tiles.max(initial=1)) ** 2
     return packed, Buffers(
         pool=ShapeDtypeStruct((NUM_FIXED + 3 * num_taxa, message_size), dtype),

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax, random
 from jax.flatten_util import ravel_pytree
 from numpyro.distributions import biject_to
+from numpyro.infer.gibbs import subsample_plate_sizes
 
 from numpyro_phylo.compiled.arrays import is_concrete
 from numpyro_phylo.data.errors import InputError
@@ -77,6 +78,8 @@ def _attempt(model: Model, wishes: Wishes, rng_key: Array, number: Array) -> Sta
 
     # A first run, on any trees, shows which data belong to each.
     trace = model.trace_with(site_key, choose)
+    if plates := subsample_plate_sizes(trace):
+        raise ValueError(f"MCMC needs all the data, but the plates {list(plates)} are subsampled.")
     given, units, is_reversible = _given_trees(wishes.trees, trace), {}, jnp.array(True)
     for i, name in enumerate(name for name, site in trace.items() if is_latent_tree(site)):
         partitions = find_partitions(trace, name)

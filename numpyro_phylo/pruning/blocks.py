@@ -6,13 +6,16 @@ A *message* is a block of partial likelihoods, carried to the far end of a branc
 row-major and padded with zeros in the same way.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba import types
+from numba.extending import overload
 
 from numpyro_phylo.compiled.arrays import namespace, pad_to_multiple
-from numpyro_phylo.compiled.language import inlined
+from numpyro_phylo.compiled.language import INLINE, inlined
 from numpyro_phylo.compiled.memory import (
+    Span,
     add_lane_sums,
     broadcast_square,
     broadcast_tile,
@@ -34,6 +37,31 @@ def indicator_block(allowed: Any, dtype: Any) -> Any:
     return padded.reshape(len(padded) // TILE, TILE, -1, width).swapaxes(1, 2)
 
 
+class Operand(NamedTuple):
+    """A block, or a tip's block that is looked up as it is read and so never stored."""
+
+    tiles: Any  # The block itself, or else a table: a block with one lane for each code.
+    table_columns: int  # Zero if this is no table.
+    codes: Any
+
+
+def tile_at(source: Any, i: int, c: int, columns: int) -> Any:
+    """Read a block or an `Operand`. None stands for a block of ones."""
+
+
+@overload(tile_at, jit_options=INLINE, strict=False)
+def _tile_at(source: Any, i: Any, c: Any, columns: Any) -> Any:
+    def of_operand(source: Any, i: Any, c: Any, columns: Any) -> Any:
+        tiles, width, codes = source
+        if width:
+            return pick(tiles + i * width, width, codes + c * lanes(tiles))
+        return tiles[i * columns + c]
+
+    if isinstance(source, Span):
+        return lambda source, i, c, columns: source[i * columns + c]
+    return (lambda source, i, c, columns: 1.0) if source == types.none else of_operand
+
+
 @inlined
 def fill(block: Any, size: int, value: float) -> None:
     for i in range(size):
@@ -48,18 +76,15 @@ def propagate(out: Any, matrix: Any, left: Any, right: Any, tiles: int, columns:
         for j in range(tiles):
             square = broadcast_square(matrix + TILE * (i * states + j), states, 1)
             for c in range(columns):
-                part = square @ (left[j * columns + c] * right[j * columns + c])
+                part = square @ (tile_at(left, j, c, columns) * tile_at(right, j, c, columns))
                 out[i * columns + c] = out[i * columns + c] + part if j else part
 
 
 @inlined
-def look_up(out: Any, table: Any, table_columns: int, codes: Any, tiles: int, columns: int) -> None:
-    """Fill a tip's block from a table, which is a block with one lane for each code."""
+def write_out(out: Any, source: Any, tiles: int, columns: int) -> None:
     for i in range(tiles):
         for c in range(columns):
-            out[i * columns + c] = pick(
-                table + i * table_columns, table_columns, codes + c * lanes(out)
-            )
+            out[i * columns + c] = tile_at(source, i, c, columns)
 
 
 @inlined
@@ -97,18 +122,18 @@ def add_matrix_gradient(
     states = TILE * tiles
     for i in range(tiles):
         for j in range(tiles):
-            total = outer(adjoint[i * columns], left[j * columns] * right[j * columns])
-            for c in range(1, columns):
-                at = j * columns + c
-                total += outer(adjoint[i * columns + c], left[at] * right[at])
+            total = outer(filled(adjoint, 0.0), filled(adjoint, 0.0))
+            for c in range(columns):
+                joined = tile_at(left, j, c, columns) * tile_at(right, j, c, columns)
+                total += outer(adjoint[i * columns + c], joined)
             add_lane_sums(gradient + TILE * (i * states + j), states, total)
 
 
 @inlined
 def propagate_back(
-    adjoint: Any, matrix: Any, left: Any, right: Any, spare: Any, tiles: int, columns: int
+    out: Any, adjoint: Any, matrix: Any, inputs: Any, spare: Any, tiles: int, columns: int
 ) -> None:
-    """Overwrite the two inputs of `propagate` with the derivatives in them."""
+    """The derivatives of `propagate` in its two inputs, which the two outputs may overwrite."""
     states = TILE * tiles
     for j in range(tiles):
         for i in range(tiles):
@@ -120,5 +145,6 @@ def propagate_back(
                 if i < tiles - 1:
                     spare[c] = total
                 else:
-                    at = j * columns + c
-                    left[at], right[at] = total * right[at], total * left[at]
+                    left = tile_at(inputs[0], j, c, columns)
+                    right = tile_at(inputs[1], j, c, columns)
+                    out[0][j * columns + c], out[1][j * columns + c] = total * right, total * left

@@ -13,14 +13,16 @@ from numpyro_phylo.compiled.vectors import TILE, VECTOR_BYTES
 from numpyro_phylo.data.patterns import SitePatterns
 from numpyro_phylo.pruning import jax_backend
 from numpyro_phylo.pruning.blocks import indicator_block, lanes_for
-from numpyro_phylo.pruning.kernel import NUM_TEMPORARY, Data, Scratch, prune
+from numpyro_phylo.pruning.kernel import NUM_TEMPORARY, Data, Scratch, prune, slot_size
 from numpyro_phylo.pruning.process import Process
-from numpyro_phylo.pruning.schedule import schedule_memory
+from numpyro_phylo.pruning.schedule import max_slots, schedule_memory
 
 _LANES = lanes_for(np.float64)
-# Longer blocks spread the cost of each join, but the few being joined must fit the first cache.
-_BLOCK_BYTES = 4096
-_MIN_COLUMNS = 8
+# Longer blocks spread the cost of each join, but the few being joined must stay in cache.
+_BLOCK_BYTES = 8192
+_MIN_COLUMNS = 16
+# Past this, blocks are shortened. A larger allocation is mapped afresh, page by page, at each call.
+_POOL_BYTES = 12 * 2**20
 
 _Inputs = tuple[Data, SitePatterns]
 
@@ -42,20 +44,19 @@ def _run(process: Process, data: Data, with_gradient: bool) -> tuple[Array, Proc
     process = process._replace(transition=pad_to_multiple(process.transition, (TILE, TILE)))
     num_categories, padded_states = process.transition.shape[1:3]
     num_taxa, num_patterns = data.codes.shape
-    schedule = schedule_memory(len(data.parent), num_taxa)
-    max_nodes = len(schedule.order)
+    schedule = schedule_memory(len(data.parent))
 
-    tiles, table_columns = data.indicators.shape[:2]
+    tiles = len(data.indicators)
     columns = max(_BLOCK_BYTES // (padded_states * VECTOR_BYTES), _MIN_COLUMNS)
     num_blocks = -(-num_patterns // (columns * _LANES))
-    columns = max(-(-num_patterns // (num_blocks * _LANES)), table_columns)
-    block = tiles, columns, TILE, _LANES
+    columns = -(-num_patterns // (num_blocks * _LANES))
+    num_slots = max_slots(len(data.parent)) * (num_categories if with_gradient else 1)
+    least, most = (num_slots * slot_size.py_func(tiles, each) for each in (1, columns))
     scratch = Scratch(
-        messages=_floats(num_categories if with_gradient else 1, max_nodes - num_taxa, *block),
-        temporary=_floats(NUM_TEMPORARY, *block),
+        pool=_floats(max(least, min(most, _POOL_BYTES // (TILE * VECTOR_BYTES))), TILE, _LANES),
+        temporary=_floats(NUM_TEMPORARY, tiles, columns, TILE, _LANES),
         tables=_floats(num_categories, num_taxa, *data.indicators.shape),
-        bounds=_floats(num_categories, max_nodes),
-        factors=_floats(num_categories, max_nodes, columns, _LANES),
+        bounds=_floats(num_categories, len(schedule.order)),
         per_category=_floats(2, num_categories, columns, _LANES),
         matrices=_floats(3, padded_states, padded_states),
     )

@@ -22,29 +22,43 @@ def site_log_likelihoods(process: Process, data: tuple[Array, SitePatterns]) -> 
     shape = len(category_weights), len(freqs), num_patterns
 
     def send_up(carry: tuple[Array, Array], step: tuple[Visits, Array]) -> tuple[Any, None]:
-        stack, log_scales = carry
-        visit, matrices = step
+        (stack, log_scales), (visit, matrices) = carry, step
         observed = jnp.where(visit.node < num_taxa, allowed[codes[visit.node]].T, True)
-        message = matrices @ jnp.where(visit.is_leaf, observed, stack[visit.slot])
+        below, top = _shared_scale(stack[visit.slot], log_scales[visit.slot])
+        message = matrices @ jnp.where(visit.is_leaf, observed, below)
         target = jnp.where(visit.is_first, visit.slot, visit.slot - 1)
-        product = jnp.where(visit.is_first & visit.is_used, 1.0, stack[target])
-        product *= jnp.where(visit.is_used, message, 1.0)
-        scale = lax.stop_gradient(product.max(axis=1))
-        scale = jnp.where(scale > 0, scale, 1.0)
-        return (stack.at[target].set(product / scale[:, None]), log_scales + jnp.log(scale)), None
+        starts = visit.is_first & visit.is_used
+        product = jnp.where(starts, 1.0, stack[target]) * jnp.where(visit.is_used, message, 1.0)
+        # Nothing mixes the states among a polytomy's children, so each has a scale of its own.
+        scale = lax.stop_gradient(jnp.where(product > 0, product, 1.0))
+        log_scale = jnp.where(starts, 0.0, log_scales[target]) + jnp.log(scale)
+        log_scale += jnp.where(visit.is_used & ~visit.is_leaf, top, 0.0)
+        return (stack.at[target].set(product / scale), log_scales.at[target].set(log_scale)), None
 
     visits = depth_first(parent)
-    start = jnp.ones((len(parent).bit_length(), *shape)), jnp.zeros(shape[::2])
-    (stack, log_scales), _ = lax.scan(send_up, start, (visits, transition[visits.node]))
-    values = _mix_categories(freqs @ stack[0], log_scales, category_weights)
+    start = jnp.ones((len(parent).bit_length(), *shape))
+    steps = visits, transition[visits.node]
+    (stack, log_scales), _ = lax.scan(send_up, (start, jnp.zeros_like(start)), steps)
+    at_root, top = _shared_scale(stack[0], log_scales[0])
+    values = _mix_categories(freqs @ at_root, top[:, 0], category_weights)
     is_tree = ((visits.node < num_taxa) & visits.is_used & visits.is_leaf).sum() == num_taxa
     return jnp.where(is_tree, values, jnp.nan)[pattern_of_site]
 
 
+def _units(counted: Array, log_scales: Array) -> tuple[Array, Array]:
+    """Scales relative to the largest that counts along the last axis but one, and its log."""
+    top = jnp.where(counted, log_scales, -jnp.inf).max(axis=-2, keepdims=True)
+    top = jnp.where(jnp.isfinite(top), top, 0.0)
+    return jnp.exp(jnp.minimum(log_scales - top, 300.0)), top
+
+
+def _shared_scale(partials: Array, log_scales: Array) -> tuple[Array, Array]:
+    units, top = _units(partials > 0, log_scales)
+    return partials * units, top
+
+
 def _mix_categories(likelihoods: Array, log_scales: Array, weights: Array) -> Array:
-    counted = weights[:, None] * likelihoods > 0
-    top = jnp.where(counted, log_scales, -1e300).max(axis=0)
-    units = jnp.where(likelihoods > 0, jnp.exp(jnp.minimum(log_scales - top, 300.0)), 0.0)
+    units, top = _units(weights[:, None] * likelihoods > 0, log_scales)
     total = weights @ (likelihoods * units)
     impossible = total == 0
-    return jnp.where(impossible, -jnp.inf, jnp.log(jnp.where(impossible, 1.0, total)) + top)
+    return jnp.where(impossible, -jnp.inf, jnp.log(jnp.where(impossible, 1.0, total)) + top[0])

@@ -11,16 +11,14 @@ from numpyro_phylo.compiled.language import by_reference, compiled, inlined
 from numpyro_phylo.compiled.memory import filled, lanes, scalars_of, tiles_of, vectors_of
 from numpyro_phylo.compiled.vectors import (
     TILE,
-    exponent,
     if_positive,
     log,
     maximum,
-    minimum,
-    power_of_two,
     sum_lanes,
     sum_rows,
 )
-from numpyro_phylo.pruning import blocks
+from numpyro_phylo.pruning import blocks, rescaling
+from numpyro_phylo.pruning.blocks import Operand
 from numpyro_phylo.pruning.process import Process
 from numpyro_phylo.pruning.schedule import NO_NODE, Schedule, assign_slots, find_order
 
@@ -38,16 +36,15 @@ class Data(NamedTuple):
 class Scratch(NamedTuple):
     """Axes called "block" are (tiles, columns, TILE, lanes)."""
 
-    messages: Any  # (categories, inner nodes, block); a single category if there is no gradient
-    temporary: Any  # (NUM_TEMPORARY, block)
+    pool: Any  # (tiles, TILE, lanes): messages and their factors, in blocks as long as fit
+    temporary: Any  # (NUM_TEMPORARY, block), for the longest blocks worth having
     tables: Any  # (categories, taxa, block): each tip's message for each code
     bounds: Any  # (categories, nodes): no entry of a message is lower; negated if rescaled
-    factors: Any  # (categories, nodes, columns, lanes): what a rescaled message was multiplied by
     per_category: Any  # (2, categories, columns, lanes): likelihoods, and their exponents
     matrices: Any  # (3, states, states)
 
 
-_ONES, _LEFT, _RIGHT, _SPARE, NUM_TEMPORARY = range(5)
+_LEFT, _RIGHT, _SPARE, NUM_TEMPORARY = range(4)
 # The root is one more branch, whose matrix has the frequencies for its first row.
 _IDENTITY, _ROOT, _ROOT_GRADIENT = range(3)
 
@@ -61,7 +58,9 @@ class _State(NamedTuple):
     num_joins: int
     num_taxa: int
     tiles: int
-    block_size: int
+    block_size: int  # These three count tiles.
+    slot_size: int
+    category_size: int  # Zero if the categories can share their slots.
     first_pattern: int  # These two describe the current block.
     columns: int
 
@@ -85,13 +84,22 @@ def prune(
     if num_joins == 0:
         _set_all(log_likelihoods, math.nan)
         return
-    assign_slots(schedule, num_joins, num_taxa, not with_gradient)
+    num_slots = assign_slots(schedule, num_joins, num_taxa, not with_gradient, len(data.parent))
+    num_categories = len(process.category_weights)
     _, tiles, columns, _, width = scratch.temporary.shape
-    fixed = process, data, gradient, schedule, scratch, num_joins, num_taxa, tiles, tiles * columns
-    state = by_reference(_State(*fixed, 0, columns))
+    room = len(scratch.pool) // (num_slots * (num_categories if with_gradient else 1))
+    while slot_size(tiles, columns) > room:
+        columns -= 1
+    sizes = (
+        tiles,
+        tiles * columns,
+        slot_size(tiles, columns),
+        num_slots * slot_size(tiles, columns) * with_gradient,
+    )
+    fixed = process, data, gradient, schedule, scratch, num_joins, num_taxa
+    state = by_reference(_State(*(fixed + sizes), 0, columns))
     _prepare(state)
 
-    num_categories = len(process.category_weights)
     for first_pattern in range(0, num_patterns, columns * width):
         state.first_pattern = first_pattern
         state.columns = min(columns, (num_patterns - first_pattern) // width)
@@ -103,6 +111,12 @@ def prune(
                 _descend(state, category)
     for i in range(len(gradient.freqs)):
         gradient.freqs[i] = scratch.matrices[_ROOT_GRADIENT, 0, i]
+
+
+@inlined
+def slot_size(tiles: int, columns: int) -> int:
+    """How many tiles hold a message and, after it, a factor for each pattern."""
+    return tiles * columns + (columns + TILE - 1) // TILE
 
 
 @inlined
@@ -120,14 +134,12 @@ def _prepare(state: Any) -> None:
     for i in range(len(freqs)):
         scratch.matrices[_IDENTITY, i, i] = 1.0
         scratch.matrices[_ROOT, 0, i] = freqs[i]
-    ones, indicators = _temporary(state, _ONES), tiles_of(state.data.indicators)
-    table_columns = state.data.indicators.shape[1]
-    blocks.fill(ones, state.block_size, 1.0)
+    indicators, table_columns = tiles_of(state.data.indicators), state.data.indicators.shape[1]
     for category in range(len(scratch.bounds)):
         bounds = scratch.bounds[category]
         for tip in range(state.num_taxa):
             matrix, table = _matrix(state, tip, category), _table(state, tip, category)
-            blocks.propagate(table, matrix, indicators, ones, state.tiles, table_columns)
+            blocks.propagate(table, matrix, indicators, None, state.tiles, table_columns)
             bounds[tip] = _lowest_entry(state, matrix)
         for step in range(state.num_joins - 1, -1, -1):
             node = state.schedule.order[step]
@@ -160,26 +172,28 @@ def _ascend(state: Any, category: int) -> None:
     blocks.fill(exponents, columns, 0.0)
     for step in range(state.num_joins - 1, -1, -1):
         node = schedule.order[step]
-        left = _operand(state, schedule.left[node], category, _LEFT)
+        one, message = schedule.left[node], _message(state, node, category)
+        follows_polytomy = _is_extra(state, one) and _is_rescaled(state, one, category)
+        if follows_polytomy and not _is_extra(state, node):
+            factors, shifts = _by_state(state, one, category)
+            below = _message(state, one, category)
+            rescaling.share_exponents(below, factors, shifts, exponents, tiles, columns)
+        left = _operand(state, one, category, _LEFT)
         right = _operand(state, schedule.right[node], category, _RIGHT)
-        message = _message(state, node, category)
         blocks.propagate(message, _matrix(state, node, category), left, right, tiles, columns)
-        if state.scratch.bounds[category, node] <= 0:
-            _rescale(message, _factors(state, node, category), exponents, tiles, columns)
+        if not _is_rescaled(state, node, category):
+            continue
+        if _is_extra(state, node):
+            factors, shifts = _by_state(state, node, category)
+            blocks.fill(shifts, tiles * columns, 0.0)
+            if follows_polytomy:
+                blocks.write_out(shifts, _by_state(state, one, category)[1], tiles, columns)
+            rescaling.rescale_states(message, factors, shifts, tiles * columns)
+        else:
+            rescaling.rescale(message, _factors(state, message), exponents, tiles, columns)
     at_root = _message(state, schedule.order[0], category)
     for c in range(columns):
         likelihoods[c] = sum_rows(at_root[c])
-
-
-@compiled
-def _rescale(message: Any, factors: Any, exponents: Any, tiles: int, columns: int) -> None:
-    blocks.fill(factors, columns, 0.0)
-    blocks.add_state_sums(factors, message, tiles, columns)
-    for c in range(columns):
-        shift = if_positive(factors[c], exponent(factors[c]), 0.0)
-        exponents[c] += shift
-        factors[c] = power_of_two(0.0 - shift)
-    blocks.scale(message, factors, tiles, columns)
 
 
 @compiled
@@ -188,14 +202,13 @@ def _mix_categories(state: Any, log_likelihoods: Any) -> None:
     mixture, gradient = state.process.category_weights, state.gradient.category_weights
     weights = vectors_of(state.data.weights) + state.first_pattern // lanes(log_likelihoods)
     for c in range(state.columns):
-        top, total = filled(log_likelihoods, -1e300), filled(log_likelihoods, 0.0)
+        top, total = filled(log_likelihoods, rescaling.NO_EXPONENT), filled(log_likelihoods, 0.0)
         for k in range(len(mixture)):
             likelihood, shift = _per_category(state, 0, k)[c], _per_category(state, 1, k)[c]
             top = if_positive(likelihood * mixture[k], maximum(top, shift), top)
         for k in range(len(mixture)):
             likelihood, shifts = _per_category(state, 0, k)[c], _per_category(state, 1, k)
-            unit = power_of_two(minimum(maximum(shifts[c] - top, -1023.0), 500.0))
-            shifts[c] = if_positive(likelihood, unit, 0.0)
+            shifts[c] = rescaling.relative_unit(shifts[c], top)
             total += likelihood * shifts[c] * mixture[k]
         log_likelihoods[c] = if_positive(total, log(total) + top * math.log(2), total - math.inf)
         for k in range(len(gradient)):
@@ -216,45 +229,56 @@ def _descend(state: Any, category: int) -> None:
     for step in range(state.num_joins):
         node = schedule.order[step]
         adjoint = _message(state, node, category)
-        if state.scratch.bounds[category, node] <= 0:
-            blocks.scale(adjoint, _factors(state, node, category), tiles, columns)
-        left = _operand(state, schedule.left[node], category, _LEFT)
-        right = _operand(state, schedule.right[node], category, _RIGHT)
+        if _is_rescaled(state, node, category):
+            if _is_extra(state, node):
+                blocks.scale(adjoint, _by_state(state, node, category)[0], 1, tiles * columns)
+            else:
+                blocks.scale(adjoint, _factors(state, adjoint), tiles, columns)
+        one, other = schedule.left[node], schedule.right[node]
+        left, right = (
+            _operand(state, one, category, _LEFT),
+            _operand(state, other, category, _RIGHT),
+        )
         if node <= num_branches:
             gradient = _matrix_gradient(state, node, category)
             blocks.add_matrix_gradient(gradient, adjoint, left, right, tiles, columns)
+        out = _storage(state, one, category, _LEFT), _storage(state, other, category, _RIGHT)
         matrix = _matrix(state, node, category)
-        blocks.propagate_back(adjoint, matrix, left, right, spare, tiles, columns)
-        _finish_tip(state, schedule.left[node], category, left)
-        _finish_tip(state, schedule.right[node], category, right)
+        blocks.propagate_back(out, adjoint, matrix, (left, right), spare, tiles, columns)
+        for child, of_child in (one, out[0]), (other, out[1]):
+            if NO_NODE < child < state.num_taxa:
+                observed = _look_up(state, tiles_of(state.data.indicators), child, spare)
+                gradient = _matrix_gradient(state, child, category)
+                blocks.add_matrix_gradient(gradient, of_child, observed, None, tiles, columns)
 
 
 @inlined
-def _finish_tip(state: Any, node: int, category: int, adjoint: Any) -> None:
-    if NO_NODE < node < state.num_taxa:
-        observed, ones = _temporary(state, _SPARE), _temporary(state, _ONES)
-        _look_up(state, observed, tiles_of(state.data.indicators), node)
-        gradient = _matrix_gradient(state, node, category)
-        blocks.add_matrix_gradient(gradient, adjoint, observed, ones, state.tiles, state.columns)
+def _storage(state: Any, node: int, category: int, temporary: int) -> Any:
+    """Only inner nodes keep a block. A tip's is cheaper to look up again."""
+    return (
+        _message(state, node, category) if node >= state.num_taxa else _temporary(state, temporary)
+    )
 
 
 @inlined
-def _operand(state: Any, node: int, category: int, temporary: int) -> Any:
-    """A child's message. Those of tips are cheaper to look up again than to keep."""
-    if node >= state.num_taxa:
-        return _message(state, node, category)
-    block = _temporary(state, temporary)
+def _operand(state: Any, node: int, category: int, temporary: int) -> Operand:
+    block = _storage(state, node, category, temporary)
     if node == NO_NODE:
         blocks.fill(block, state.block_size, 1.0)
-    else:
-        _look_up(state, block, _table(state, node, category), node)
-    return block
+    elif node < state.num_taxa:
+        return _look_up(state, _table(state, node, category), node, block)
+    return Operand(block, 0, scalars_of(state.data.codes))
 
 
 @inlined
-def _look_up(state: Any, out: Any, table: Any, tip: int) -> None:
+def _look_up(state: Any, table: Any, tip: int, block: Any) -> Operand:
     codes = scalars_of(state.data.codes[tip]) + state.first_pattern
-    blocks.look_up(out, table, state.data.indicators.shape[1], codes, state.tiles, state.columns)
+    operand = Operand(table, state.data.indicators.shape[1], codes)
+    if state.tiles == 1:
+        return operand
+    # With more states each tile is read several times, and looking it up once is quicker.
+    blocks.write_out(block, operand, state.tiles, state.columns)
+    return Operand(block, 0, codes)
 
 
 @inlined
@@ -274,8 +298,30 @@ def _matrix_gradient(state: Any, node: int, category: int) -> Any:
 
 @inlined
 def _message(state: Any, node: int, category: int) -> Any:
-    messages = state.scratch.messages
-    return tiles_of(messages[min(category, len(messages) - 1), state.schedule.slot[node]])
+    start = category * state.category_size + state.schedule.slot[node] * state.slot_size
+    return tiles_of(state.scratch.pool) + start
+
+
+@inlined
+def _factors(state: Any, message: Any) -> Any:
+    return vectors_of(message + state.block_size)
+
+
+@inlined
+def _by_state(state: Any, node: int, category: int) -> tuple[Any, Any]:
+    """An extra node's factors and exponents, in the two slots after its message."""
+    message = _message(state, node, category)
+    return message + state.slot_size, message + 2 * state.slot_size
+
+
+@inlined
+def _is_extra(state: Any, node: int) -> bool:
+    return node >= len(state.data.parent)
+
+
+@inlined
+def _is_rescaled(state: Any, node: int, category: int) -> bool:
+    return state.scratch.bounds[category, node] <= 0
 
 
 @inlined
@@ -286,11 +332,6 @@ def _temporary(state: Any, which: int) -> Any:
 @inlined
 def _table(state: Any, tip: int, category: int) -> Any:
     return tiles_of(state.scratch.tables[category, tip])
-
-
-@inlined
-def _factors(state: Any, node: int, category: int) -> Any:
-    return vectors_of(state.scratch.factors[category, node])
 
 
 @inlined

@@ -20,8 +20,8 @@ class Schedule(NamedTuple):
     stack: Any
 
 
-def schedule_memory(num_nodes: int, num_taxa: int) -> Schedule:
-    return Schedule(*[jax.ShapeDtypeStruct((num_nodes + num_taxa,), np.int32)] * 5)
+def schedule_memory(num_nodes: int) -> Schedule:
+    return Schedule(*[jax.ShapeDtypeStruct((2 * num_nodes,), np.int32)] * 5)
 
 
 @compiled
@@ -39,12 +39,12 @@ def find_order(schedule: Schedule, parent: Any, num_taxa: int) -> int:
             left[above] = node
             continue
         if right[above] != NO_NODE:
-            if extra == len(left):
-                return 0
-            left[extra], right[extra] = left[above], right[above]
-            left[above] = extra
-            extra += 1
+            extra = _push_down(schedule, above, extra)
         right[above] = node
+    # A larger polytomy is multiplied out in full before its states come to share an exponent.
+    for node in range(num_taxa, len(parent)):
+        if left[node] >= len(parent) and left[left[node]] >= len(parent):
+            extra = _push_down(schedule, node, extra)
 
     stack[0] = len(parent) - 1
     height, num_joins, num_tips = 1, 0, 0
@@ -63,19 +63,38 @@ def find_order(schedule: Schedule, parent: Any, num_taxa: int) -> int:
 
 
 @compiled
-def assign_slots(schedule: Schedule, num_joins: int, num_taxa: int, reuse: bool) -> None:
-    """Give each join a block. Reusing those that have been read keeps them all in cache."""
+def _push_down(schedule: Schedule, node: int, extra: int) -> int:
+    """Hand a node's children to an extra node below it, and return the next free number."""
+    schedule.left[extra], schedule.right[extra] = schedule.left[node], schedule.right[node]
+    schedule.left[node], schedule.right[node] = extra, NO_NODE
+    return extra + 1
+
+
+def max_slots(num_nodes: int) -> int:
+    """A node takes one slot, and each child but the first may add an extra node's three."""
+    return 4 * num_nodes
+
+
+@compiled
+def assign_slots(
+    schedule: Schedule, num_joins: int, num_taxa: int, reuse: bool, first_extra: int
+) -> int:
+    """Give each join a slot, or three in a row if it is an extra node, and count them all.
+
+    Reusing those that have been read keeps them in cache.
+    """
     left, right, order, slot, free = schedule
     num_free = num_slots = 0
     for step in range(num_joins - 1, -1, -1):
         node = order[step]
-        if num_free:
+        if num_free and node < first_extra:
             num_free -= 1
             slot[node] = free[num_free]
         else:
             slot[node] = num_slots
-            num_slots += 1
+            num_slots += 1 if node < first_extra else 3
         for child in (left[node], right[node]):
             if reuse and child >= num_taxa:
                 free[num_free] = slot[child]
                 num_free += 1
+    return num_slots

@@ -113,3 +113,8 @@ def test_a_length_outside_the_support_is_impossible(lengths, outside):
 def test_mistakes_are_explained(mistake, message):
     with pytest.raises(ValueError, match=message):
         mistake()
+
+
+def test_a_polytomy_is_refused_even_if_a_root_makes_up_the_number_of_nodes():
+    with pytest.raises(phylo.InputError, match="polytomy"):
+        phylo.UniformTree(list("abcd")).log_prob(phylo.parse_newick("((a:1,b:1,c:1):1,d:1);"))

@@ -87,6 +87,11 @@ def trees_in_a_plate():
         sample_tree(4)
 
 
+def subsampled():
+    with numpyro.plate("rows", 10, subsample_size=3):
+        numpyro.sample("x", dist.Normal(), obs=np.zeros(3))
+
+
 def unbounded_count():
     numpyro.sample("count", dist.Poisson(3.0))
     sample_tree(4)
@@ -98,6 +103,7 @@ def unbounded_count():
         (not_reversible, "not reversible"),
         (rate_per_branch, "clock_rate for each branch"),
         (trees_in_a_plate, "batch of trees"),
+        (subsampled, "'rows'] are subsampled"),
         (unbounded_count, "'count' is latent and discrete"),
     ],
 )

@@ -138,3 +138,17 @@ def test_the_jax_back_end_carries_a_stack_and_not_the_whole_tree():
     loops = [each for each in equations if each.primitive.name == "scan"]
     shapes = [out.aval.shape for loop in loops for out in loop.outvars if out.aval.dtype == float]
     assert max(shape[0] for shape in shapes) < 12
+
+
+@pytest.mark.parametrize("backend", ["compiled", "jax"])
+def test_a_category_of_rate_zero_has_a_one_sided_derivative(backend):
+    tree = reference.quartet()
+    alignment = phylo.Alignment(tree.taxa, [[0, 0, 0, 1], [2, 2, 2, 2]])
+
+    def value(rate):
+        rates = phylo.FreeRates(rate * np.array([1, 0]) + np.array([0, 1]), [0.5, 0.5])
+        return (
+            phylo.PhyloCTMC(tree, phylo.JC69(), 2, rates, backend=backend).log_prob(alignment).sum()
+        )
+
+    assert_allclose(jax.jit(jax.grad(value))(0.0), (value(1e-7) - value(0.0)) / 1e-7, rtol=1e-5)

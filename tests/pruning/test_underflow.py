@@ -94,24 +94,22 @@ def test_two_clades_that_are_each_about_to_be_rescaled():
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize(
-    "minority",
-    [
-        pytest.param(slice(None, None, 3), id="scattered"),
-        pytest.param(
-            slice(120),
-            id="first",
-            marks=pytest.mark.xfail(
-                strict=True,
-                reason="States share one exponent, so the majority's underflows before it leads.",
-            ),
-        ),
-    ],
-)
-def test_a_large_polytomy(backend, minority):
-    tree = phylo.Tree(np.int32([400] * 400 + [-1]), np.full(400, 0.001), TAXA[:400])
-    codes = np.zeros((1, 400), int)
-    codes[0, minority] = 1
-    expected = reference.prune_in_logs(tree, phylo.Alignment(tree.taxa, codes), phylo.JC69())
-    found = phylo.PhyloCTMC(tree, phylo.JC69(), 1, backend=backend).log_prob(codes)
-    assert_allclose(found, expected, rtol=1e-10)
+def test_large_polytomies_whose_majority_comes_last(backend):
+    """Under one exponent for all states, the majority's would underflow before it could lead."""
+    tree = phylo.Tree(np.int32([800] * 400 + [801] * 401 + [-1]), np.full(801, 0.001), TAXA[:800])
+    tree.branch_lengths[399] = 0.0
+    codes = np.zeros((4, 800), int)
+    codes[0, :120], codes[1, ::3], codes[2, 400:590], codes[3, :399] = 1, 1, 2, 3
+    alignment, rates = phylo.Alignment(tree.taxa, codes), phylo.GammaRates(1.0, 2)
+    branches = np.array([0, 200, 500, 800])
+
+    def each_site(log_factors):
+        lengths = tree.branch_lengths * jax.numpy.exp(np.eye(801)[:, branches] @ log_factors)
+        sites = phylo.PhyloCTMC(
+            reference.with_lengths(tree, lengths), phylo.JC69(), 4, rates, backend=backend
+        )
+        return sites.log_prob(alignment)
+
+    expected = reference.prune_in_logs(tree, alignment, phylo.JC69(), rates)
+    assert_allclose(each_site(np.zeros(4)), expected, rtol=1e-10)
+    reference.assert_gradient(lambda x: each_site(x).sum(), np.zeros(4))
