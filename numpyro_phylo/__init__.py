@@ -21,6 +21,7 @@ from numpyro_phylo.io.trees import parse_newick, read_tree, read_trees, write_tr
 from numpyro_phylo.mcmc.moves import Regraft, Walker
 from numpyro_phylo.mcmc.tree_nuts import TreeNUTS
 from numpyro_phylo.target.fixed_topology import FixedTopology
+from numpyro_phylo.trees.reshaping import unrooted
 from numpyro_phylo.trees.splits import split_frequencies
 from numpyro_phylo.trees.tree import Tree, stack_trees
 
@@ -67,6 +68,7 @@ __all__ = [
     "split_frequencies",
     "stack_trees",
     "to_arviz",
+    "unrooted",
     "write_alignment",
     "write_trees",
 ]

@@ -104,9 +104,7 @@ def _build_identity() -> str:
     """All that machine code depends on. Numba alone would notice changes to this file only."""
     digest = hashlib.sha256(f"{TARGET} {_api_version()}".encode())
     for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        source = path.read_bytes()
-        if b"compiled.language" in source or path.parent.name == "compiled":
-            digest.update(source)
+        digest.update(path.read_bytes())
     return digest.hexdigest()
 
 

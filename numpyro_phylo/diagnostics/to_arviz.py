@@ -52,7 +52,7 @@ def to_arviz(
         raise ValueError(f"Expected a numpyro.infer.MCMC after its run, found {mcmc!r}.")
     samples = jax.device_get(mcmc.get_samples(group_by_chain=True))
     model = Model(mcmc.sampler.model, mcmc._args, mcmc._kwargs)
-    trace = model.trace(jax.tree.map(lambda draws: draws[0, 0], samples))
+    trace = model.trace(jax.tree.map(lambda draws: jax.numpy.asarray(draws[0, 0]), samples))
 
     trees = {name: value for name, value in samples.items() if isinstance(value, Tree)}
     arrays = {f"{name}_length": tree.total_length for name, tree in trees.items()}
@@ -156,7 +156,7 @@ def _log_likelihoods(mcmc: MCMC, samples: Values, trace: Trace) -> Values:
             "to_arviz(mcmc, log_likelihood=False), or sample them with TreeNUTS."
         )
     model = partial(handlers.seed(mcmc.sampler.model, 0), *mcmc._args, **mcmc._kwargs)
-    draws = {name: samples[name] for name in latent}
+    draws = jax.device_put({name: samples[name] for name in latent})
     return jax.device_get(numpyro.infer.log_likelihood(model, draws, batch_ndims=2))
 
 

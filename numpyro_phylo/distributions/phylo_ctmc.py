@@ -19,7 +19,7 @@ from numpyro_phylo.data.patterns import SitePatterns
 from numpyro_phylo.data.taxa import match_taxa
 from numpyro_phylo.evolution.parameters import flatten_batch, nonnegative
 from numpyro_phylo.evolution.site_rates import EqualRates, SiteRates
-from numpyro_phylo.evolution.substitution import SubstitutionModel
+from numpyro_phylo.evolution.substitution import ReversibleModel, SubstitutionModel
 from numpyro_phylo.pruning.evolution import Evolution, log_variable
 from numpyro_phylo.pruning.likelihood import Backend
 from numpyro_phylo.trees.tree import Tree
@@ -270,8 +270,13 @@ def _check(evolution: Evolution) -> None:
                 f"{tree.source}: the branch above {below} has length {lengths[~usable][0]}. A "
                 "likelihood needs every length to be given and not negative."
             )
-    if is_concrete(substitution) and not substitution.is_reversible() and not _is_rooted(tree):
-        raise ValueError(NOT_REVERSIBLE)
+    if is_concrete(substitution) and is_concrete(reversible := substitution.is_reversible()):
+        if not reversible and isinstance(substitution, ReversibleModel):
+            raise ValueError(
+                f"{type(substitution).__name__}.exchangeabilities() must be symmetric."
+            )
+        if not reversible and not _is_rooted(tree):
+            raise ValueError(NOT_REVERSIBLE)
 
 
 def _is_rooted(tree: Tree) -> bool:

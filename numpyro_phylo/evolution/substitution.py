@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
+import jax
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
@@ -41,9 +42,9 @@ class SubstitutionModel(Parameterised, ABC):
     def transition_matrices(self, times: Any) -> Array:
         """exp(Q t) for each entry of an array of times."""
 
+    @abstractmethod
     def is_reversible(self) -> Any:
         """Whether the likelihood is the same wherever a tree is rooted."""
-        return True
 
     def spectrum(self) -> Spectrum:
         """The eigenvalues and projectors of Q, if it is reversible."""
@@ -53,9 +54,25 @@ class SubstitutionModel(Parameterised, ABC):
 class ReversibleModel(SubstitutionModel):
     """Q[i, j] ∝ exchangeabilities[i, j] freqs[j], at one expected substitution per unit of time."""
 
+    @property
+    def freqs(self) -> Any:
+        return vars(self)["freqs"]
+
+    @freqs.setter
+    def freqs(self, value: ArrayLike) -> None:
+        """Check and normalise them, also for a user's subclass."""
+        vars(self)["freqs"] = state_frequencies(value)
+
     @abstractmethod
     def exchangeabilities(self) -> Any:
         """A symmetric matrix. Its diagonal and its scale do not matter."""
+
+    def is_reversible(self) -> Any:
+        """A subclass may have got its matrix wrong. One member speaks for a batch."""
+        shape = self.batch_shape
+        one = jax.tree.map(lambda x: x[0], self.flatten_batch(shape)) if shape else self
+        matrix = one.exchangeabilities()
+        return ~(abs(matrix - matrix.T) > 1e-9 * abs(matrix).max()).any()
 
     def rate_matrix(self) -> Array:
         return _normalised(_with_diagonal(self.exchangeabilities() * self.freqs), self.freqs)
@@ -98,7 +115,7 @@ class GTR(ReversibleModel):
 
     def __init__(self, rates: ArrayLike, freqs: ArrayLike) -> None:
         self.rates = nonnegative("rates", rates)
-        self.freqs = state_frequencies(freqs)
+        self.freqs = freqs
         if is_concrete(self.rates) and self.rates.ndim and not self.rates.any(axis=-1).all():
             raise ValueError("rates must not all be zero.")
         num_pairs = self.num_states * (self.num_states - 1) // 2
@@ -119,7 +136,7 @@ class F81(ClosedFormModel):
     event_dims: ClassVar = {"freqs": 1}
 
     def __init__(self, freqs: ArrayLike) -> None:
-        self.freqs = state_frequencies(freqs)
+        self.freqs = freqs
 
     def exchangeabilities(self) -> Any:
         return np.ones((self.num_states, self.num_states))

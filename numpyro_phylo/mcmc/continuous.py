@@ -75,7 +75,7 @@ def with_adapted_units(
     """
     position, units = dict(position), dict(context.units)
     for name, unit in context.units.items():
-        excess = jnp.minimum(jnp.mean(gradient[name] ** 2) - 1, 3.0)
+        excess = jnp.nan_to_num(jnp.minimum(jnp.mean(gradient[name] ** 2) - 1, 3.0))
         units[name] = jnp.minimum(unit * jnp.exp(-rate * excess / 2), _LARGEST_UNIT)
         position[name] = in_larger_unit(position[name], units[name] / unit)
     return position, context._replace(units=units)

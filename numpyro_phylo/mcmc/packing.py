@@ -47,8 +47,8 @@ class Buffers(NamedTuple):
 def precision_for(partitions: Sequence[Partition]) -> type:
     """Messages are normalised and moves compare like with like, so 32 bits usually serve."""
     for partition in partitions:
-        tree, substitution, site_rates, _ = partition.evolution
-        has_categories = len(site_rates.categories()[0]) > 1
+        tree, substitution, _, _ = partition.evolution
+        has_categories = len(partition.evolution.categories()[0]) > 1
         if (
             partition.is_heavy
             or substitution.num_states > _MAX_STATES
@@ -64,8 +64,8 @@ def pack(partitions: Sequence[Partition], num_taxa: int) -> tuple[Packed, Buffer
     width = lanes_for(dtype)
     exponents, projectors, freqs, indicators, codes, weights = ([] for _ in range(6))  # type: ignore[var-annotated]
     for partition in partitions:
-        _, substitution, site_rates, clock_rate = partition.evolution
-        rates, mixture = site_rates.categories()
+        _, substitution, _, clock_rate = partition.evolution
+        rates, mixture = partition.evolution.categories()
         spectrum = substitution.spectrum()
         exponents.append((rates * clock_rate)[:, None] * spectrum.eigenvalues)
         projectors.append(pad_to_multiple(spectrum.projectors, (TILE, TILE)))

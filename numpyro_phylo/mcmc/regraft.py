@@ -61,13 +61,13 @@ def regraft(walk: Any) -> None:
     if is_tip(links, joint):
         return
     x, y = other_neighbours(links, joint, stem)
-    to_x = length_between(links, joint, x)
-    merged = to_x + length_between(links, joint, y)
+    pieces = length_between(links, joint, x), length_between(links, joint, y)
+    merged = pieces[0] + pieces[1]
     if branch_prior(walk, x, y, merged) == -math.inf:
         return
     pruned = message(messages, stem, joint)
     from_x, from_y = message(messages, x, joint), message(messages, y, joint)
-    search.log_weights[0] = _weigh(walk, (x, y), merged, to_x / merged, (from_x, from_y, pruned))
+    search.log_weights[0] = _weigh(walk, (x, y), pieces, (from_x, from_y, pruned))
     count = _search_beyond(walk, joint, x, from_y, pruned, 1)
     count = _search_beyond(walk, joint, y, from_x, pruned, count)
 
@@ -104,16 +104,12 @@ def _search_beyond(walk: Any, joint: int, start: int, behind: int, pruned: int, 
         node, child, sibling, depth = search.pending[height]
         length, fraction = length_between(links, node, child), random.uniform(walk.rng)
         arriving, aside = buffer_at_depth(messages, depth), messages.ledger.stored[sibling]
-        carry(messages, near, arriving, aside, fraction * length)
-        send(messages, far, child, node, (1 - fraction) * length)
-        search.ends[count, 0], search.ends[count, 1], search.fractions[count] = (
-            node,
-            child,
-            fraction,
-        )
-        search.log_weights[count] = _weigh(
-            walk, (node, child), length, fraction, (near, far, pruned)
-        )
+        pieces = fraction * length, (1 - fraction) * length
+        carry(messages, near, arriving, aside, pieces[0])
+        send(messages, far, child, node, pieces[1])
+        search.ends[count, 0], search.ends[count, 1] = node, child
+        search.fractions[count] = fraction
+        search.log_weights[count] = _weigh(walk, (node, child), pieces, (near, far, pruned))
         count += 1
         if not is_tip(links, child):
             carry(messages, buffer_at_depth(messages, depth + 1), arriving, aside, length)
@@ -133,11 +129,11 @@ def _push_branches(walk: Any, node: int, came_from: int, depth: int, height: int
 
 
 @compiled
-def _weigh(walk: Any, ends: Any, length: float, fraction: float, meeting: Any) -> float:
-    near, far, pruned = meeting
+def _weigh(walk: Any, ends: Any, pieces: tuple[float, float], meeting: Any) -> float:
+    (near, far, pruned), length = meeting, pieces[0] + pieces[1]
     inner = len(walk.links.order) - 1  # Any inner node can stand for the joint.
-    prior = branch_prior(walk, ends[0], inner, fraction * length)
-    prior += branch_prior(walk, ends[1], inner, (1 - fraction) * length)
+    prior = branch_prior(walk, ends[0], inner, pieces[0])
+    prior += branch_prior(walk, ends[1], inner, pieces[1])
     prior -= branch_prior(walk, ends[0], ends[1], length)
     likelihood = score(walk.messages, near, far, pruned) - score(walk.messages, near, far, ONES)
     return likelihood + prior + math.log(length)

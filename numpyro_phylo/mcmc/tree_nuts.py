@@ -83,7 +83,7 @@ class TreeNUTS(MCMCKernel):
         self._is_gibbs_block = False
         self._num_warmup = 0
         self._sample_fn: Any = None  # MCMC calls `init` before resuming only if this is None.
-        self._last_init: tuple[Any, Any] = None, None
+        self._last_init: tuple[Any, ...] = ()
 
     def init(
         self,
@@ -96,14 +96,15 @@ class TreeNUTS(MCMCKernel):
         require_x64()
         self._num_warmup, self._sample_fn = num_warmup, self._sample_one
         # Chains that run one after another share one compilation.
-        inputs = *model_args, *(model_kwargs or {}).values()
-        signature = num_warmup, [*map(id, inputs)], list(model_kwargs or {})
+        leaves, structure = jax.tree.flatten((model_args, model_kwargs))
+        signature = num_warmup, structure, [*map(id, leaves)]
         model = Model(self.model, model_args, model_kwargs)
-        if signature != self._last_init[0]:
-            self._last_init = signature, jax.jit(partial(self._init_one, model))
+        if not self._last_init or signature != self._last_init[0]:
+            # Holding the leaves keeps their ids from being reused.
+            self._last_init = signature, jax.jit(partial(self._init_one, model)), leaves
         initialise = self._last_init[1]
-        if not is_concrete(model_args, model_kwargs):
-            self._last_init = None, None
+        if not is_concrete(leaves):
+            self._last_init = ()
 
         def init_chain(rng_key: Array, init_params: Values) -> TreeNUTSState:
             state, start = initialise(rng_key, init_params)
@@ -235,4 +236,4 @@ class TreeNUTS(MCMCKernel):
 
     def __getstate__(self) -> dict[str, Any]:
         """Copies and pickles leave compiled functions behind."""
-        return vars(self) | {"_sample_fn": None, "_last_init": (None, None)}
+        return vars(self) | {"_sample_fn": None, "_last_init": ()}

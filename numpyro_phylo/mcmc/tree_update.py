@@ -13,7 +13,8 @@ from numpyro_phylo.target.surrogate import Partition, UnseenSites, find_partitio
 from numpyro_phylo.trees.tree import Tree
 
 _SWEEPS_PER_ITERATION = 4
-_MAX_BLOCKS = 8
+# Each block costs one evaluation of the whole model.
+_MAX_BLOCKS = 128
 _TARGET_ACCEPT_PROB = 0.6
 
 

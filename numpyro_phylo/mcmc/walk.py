@@ -27,9 +27,10 @@ class Walk(NamedTuple):
 
 @compiled
 def _interpolate(table: Any, length: float) -> float:
-    position = (math.log(length) - _FIRST) / _SPACING
-    position = min(position, len(table) - 1.0) if position > 0 else 0.0
-    cell = min(int(position), len(table) - 2)
+    """Below the grid the line goes on, since densities near zero are mostly powers."""
+    position = (math.log(length if length > 1e-300 else 1e-300) - _FIRST) / _SPACING
+    position = min(position, len(table) - 1.0)
+    cell = max(min(int(position), len(table) - 2), 0)
     return table[cell] + (position - cell) * (table[cell + 1] - table[cell])
 
 

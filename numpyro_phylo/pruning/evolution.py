@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax, random
 
-from numpyro_phylo.compiled.arrays import namespace
+from numpyro_phylo.compiled.arrays import as_floats, namespace
 from numpyro_phylo.data.patterns import SitePatterns, constant_patterns
 from numpyro_phylo.evolution.site_rates import SiteRates
 from numpyro_phylo.evolution.substitution import SubstitutionModel
@@ -26,6 +26,16 @@ class Evolution(NamedTuple):
     site_rates: SiteRates
     clock_rate: Any  # (1,) or (branches,)
 
+    def categories(self) -> tuple[Any, Any]:
+        """The rates and weights, checked since compiled code trusts their shapes."""
+        rates, weights = map(as_floats, self.site_rates.categories())
+        if rates.ndim != 1 or rates.shape != weights.shape or not len(rates):
+            raise ValueError(
+                f"{type(self.site_rates).__name__}.categories() must give one rate and one weight "
+                f"for each category, but their shapes are {rates.shape} and {weights.shape}."
+            )
+        return rates, weights
+
     def process(self) -> tuple[Process, Any]:
         """The process on each branch, and the parent array that it goes with."""
         parent, lengths = self.tree.parent, self.tree.branch_lengths * self.clock_rate
@@ -33,8 +43,13 @@ class Evolution(NamedTuple):
         lengths = xp.where(lengths < 0, np.nan, lengths)
         if self.tree.num_nodes == 2:  # The back ends need an inner node for a root.
             parent, lengths = np.array([2, 2, -1], np.int32), xp.append(lengths, 0.0)
-        rates, weights = self.site_rates.categories()
+        rates, weights = self.categories()
         transition = self.substitution.transition_matrices(lengths[:, None] * rates)
+        if transition.shape[2:] != self.substitution.freqs.shape * 2:
+            raise ValueError(
+                f"{type(self.substitution).__name__} has freqs of shape "
+                f"{self.substitution.freqs.shape} but matrices of shape {transition.shape[2:]}."
+            )
         return Process(transition, self.substitution.freqs, weights), parent
 
     def log_likelihoods(self, patterns: SitePatterns, backend: Backend | None = None) -> Array:

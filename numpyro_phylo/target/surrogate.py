@@ -4,11 +4,13 @@ It is the tree's prior, as a table, times every `PhyloCTMC` site on the tree. Wh
 model does is made exact afterwards, by accepting or rejecting a whole block of moves.
 """
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, random
+from numpyro.distributions import MixtureGeneral
 
 from numpyro_phylo.compiled.arrays import bin_sums, namespace
 from numpyro_phylo.data.patterns import SitePatterns, constant_patterns
@@ -62,9 +64,8 @@ def length_table(site: Site) -> LengthTable:
 def find_partitions(trace: Trace, name: str) -> list[Partition]:
     """The data that the model observes on the tree of this site."""
     tree, partitions = trace[name]["value"], []
-    for site in trace.values():
-        fn = unwrap(site["fn"]) if site["type"] == "sample" else None
-        if not isinstance(fn, PhyloCTMC) or fn.evolution.tree.parent is not tree.parent:
+    for site, fn, share in _alignments(trace):
+        if fn.evolution.tree.parent is not tree.parent:
             continue
         if fn.evolution.clock_rate.shape[-1] > 1:
             raise ValueError(
@@ -72,7 +73,7 @@ def find_partitions(trace: Trace, name: str) -> list[Partition]:
                 f"{name!r} change with its topology. Use one rate, or FixedTopology."
             )
         parts = fn.parts(site["value"])
-        for (evolution, patterns), weights in zip(parts, _weights(site, fn), strict=True):
+        for (evolution, patterns), weights in zip(parts, _weights(site, fn, share), strict=True):
             if fn.evolution.tree.branch_lengths is not tree.branch_lengths:
                 stretch = evolution.tree.total_length / tree.total_length
                 evolution = evolution._replace(clock_rate=evolution.clock_rate * stretch)
@@ -84,9 +85,21 @@ def find_partitions(trace: Trace, name: str) -> list[Partition]:
     return partitions
 
 
-def _weights(site: Site, fn: PhyloCTMC) -> Any:
+def _alignments(trace: Trace) -> Iterator[tuple[Site, PhyloCTMC, Any]]:
+    """Each PhyloCTMC, with its share of its site. A mixture is taken as their geometric mean."""
+    for site in trace.values():
+        fn = unwrap(site["fn"]) if site["type"] == "sample" else None
+        if isinstance(fn, PhyloCTMC):
+            yield site, fn, 1.0
+        elif isinstance(fn, MixtureGeneral):
+            for i, component in enumerate(fn.component_distributions):
+                if isinstance(component, PhyloCTMC):
+                    yield site, component, fn.mixing_distribution.probs[..., i]
+
+
+def _weights(site: Site, fn: PhyloCTMC, share: Any) -> Any:
     """Shape (parts, sites). Where a plate or a mask repeats a site, its weights add up."""
-    weight, observed = weight_of(site), np.shape(site["value"])[:-1]
+    weight, observed = weight_of(site) * share, np.shape(site["value"])[:-1]
     own = np.broadcast_shapes(fn.batch_shape, observed)
     full = np.broadcast_shapes(own, site["fn"].shape()[:-1], np.shape(weight))
     padded = (1,) * (len(full) - len(own)) + own

@@ -219,3 +219,14 @@ def test_refuses_other_files(tmp_path):
 def test_arviz_loads_on_first_use():
     code = "import sys, numpyro_phylo; assert not {'arviz', 'xarray'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_model_may_use_methods_that_only_jax_arrays_have():
+    def model():
+        means = numpyro.sample("means", dist.Normal(np.zeros(2))).at[0].set(1.0)
+        numpyro.sample("seen", dist.Normal(means), obs=np.ones(2))
+
+    mcmc = MCMC(NUTS(model), num_warmup=0, num_samples=1, progress_bar=False)
+    mcmc.run(random.key(0))
+    values = phylo.to_arviz(mcmc).log_likelihood["seen"].values
+    assert values[0, 0, 0] == pytest.approx(-np.log(2 * np.pi) / 2)

@@ -61,6 +61,14 @@ def test_other_sites_start_where_asked():
     assert (values["speed"], values["kappa"]) == (2, pytest.approx(7.0))
 
 
+def test_arguments_changed_in_place_are_read_again():
+    kernel, data = phylo.TreeNUTS(lambda data: sample_tree(len(data["now"].taxa))), {}
+    for num_taxa in 2, 3:
+        data["now"] = small_models.data(num_taxa)
+        state = kernel.init(random.key(0), 0, None, (data,), {})
+        assert len(state.z["_tree:tree"].taxa) == num_taxa
+
+
 def forbidden():
     tree = sample_tree(5)
     numpyro.factor("constraint", jnp.where(tree.total_length > 100, 0.0, -jnp.inf))

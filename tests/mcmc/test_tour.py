@@ -67,10 +67,13 @@ def test_blocks_keep_the_surrogate(name, num_taxa, mix):
     assert_agrees({"tree": trees}, exact)
 
 
-@pytest.mark.parametrize("num_steps", [1, 3])
-def test_a_block_is_as_likely_as_its_inverse(num_steps):
+@pytest.mark.parametrize(
+    ("mix", "num_steps"),
+    [(MoveMix(True, True, 0.7), 1), (MoveMix(True, True, 0.7), 3), (MoveMix(regraft_rate=1.0), 2)],
+)
+def test_a_block_is_as_likely_as_its_inverse(mix, num_steps):
     model, (_, codes) = small_model("with_data", 5)
-    _, trees, _ = block_chain(model, 200_000)(Plan(MoveMix(True, True, 0.7), num_steps, 0.25))
+    _, trees, _ = block_chain(model, 200_000)(Plan(mix, num_steps, 0.25))
     lengths, own = np.asarray(trees.branch_lengths), topology_codes(trees)
     series = [own == code for code in codes] + [*lengths.T, lengths.min(1)]
     assert max(map(abs, flow_z_scores(series))) < MAX_Z

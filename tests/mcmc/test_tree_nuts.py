@@ -103,6 +103,21 @@ def test_progress_bar_with_traced_data_and_nuts_options(monkeypatch, capsys):
     assert mcmc.last_state.adapt_state.inverse_mass_matrix[("kappa",)].shape == (1, 1)
 
 
+def test_awkward_models_stay_finite_and_keep_long_blocks():
+    def awkward():
+        """Many lengths lie below the prior's table, and some trees have a NaN gradient."""
+        tree = numpyro.sample("tree", phylo.UniformTree(DATA.taxa, dist.Gamma(0.05, 1.0)))
+        off = jax.numpy.sqrt(tree.total_length * (1 - tree.has_clade(["a", "b"])))
+        numpyro.factor("odd", 1e-6 * off)
+
+    mcmc = sampler(phylo.TreeNUTS(awkward, max_tree_depth=6), num_warmup=200, num_samples=200)
+    mcmc.run(random.key(0), extra_fields=["block_accept_prob"])
+    lengths = mcmc.get_samples()["tree"].branch_lengths
+    assert np.isfinite(lengths).all()
+    assert (lengths < 1e-14).mean() > 0.05
+    assert mcmc.get_extra_fields()["block_accept_prob"].mean() > 0.95
+
+
 def test_stock_nuts_names_tree_nuts():
     with pytest.raises(RuntimeError, match="TreeNUTS"):
         sampler(NUTS(model)).run(random.key(0), DATA)

@@ -1,5 +1,6 @@
 import numpy as np
 import numpyro
+import numpyro.distributions as dist
 import pytest
 from jax import random
 from numpyro import handlers
@@ -18,6 +19,12 @@ def repeated_and_stretched():
         observe(phylo.Tree(tree.parent, 2 * tree.branch_lengths, tree.taxa))
 
 
+def mixture_of_twins():
+    sites = phylo.PhyloCTMC(sample_tree(5), phylo.JC69(), 8)
+    mixture = dist.MixtureGeneral(dist.Categorical(np.array([0.3, 0.7])), [sites, sites])
+    numpyro.sample("x", mixture, obs=small_models.data(5))
+
+
 def masked_as_one_event():
     sites = phylo.PhyloCTMC(sample_tree(5), phylo.JC69(), 8, constant_counts=[1, 2, 3, 4])
     with handlers.scale(scale=0.3):
@@ -30,6 +37,7 @@ def masked_as_one_event():
         lambda: small_models.scaled_and_masked_partitions(5),
         repeated_and_stretched,
         masked_as_one_event,
+        mixture_of_twins,
     ],
 )
 def test_partitions_add_up_to_the_models_likelihood(model):
