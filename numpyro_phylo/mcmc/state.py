@@ -16,7 +16,7 @@ class Tuning(NamedTuple):
 
 
 class TreeNUTSState(NamedTuple):
-    """Any field or property can be one of the `extra_fields` of `MCMC.run`."""
+    """Any field, of this or of NUTS's own state, can be one of a run's `extra_fields`."""
 
     z: dict[str, Any]  # Constrained values, with each tree under a private key.
     hmc: HMCState
@@ -25,34 +25,5 @@ class TreeNUTSState(NamedTuple):
     block_accept_prob: Any  # The mean over this iteration's blocks of moves.
     rng_key: Any
 
-    @property
-    def i(self) -> Any:
-        return self.hmc.i
-
-    @property
-    def diverging(self) -> Any:
-        return self.hmc.diverging
-
-    @property
-    def potential_energy(self) -> Any:
-        return self.hmc.potential_energy
-
-    @property
-    def energy(self) -> Any:
-        return self.hmc.energy
-
-    @property
-    def num_steps(self) -> Any:
-        return self.hmc.num_steps
-
-    @property
-    def accept_prob(self) -> Any:
-        return self.hmc.accept_prob
-
-    @property
-    def mean_accept_prob(self) -> Any:
-        return self.hmc.mean_accept_prob
-
-    @property
-    def adapt_state(self) -> Any:
-        return self.hmc.adapt_state
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.hmc, name)

@@ -54,7 +54,8 @@ def parameter_depends_on_tree(num_taxa):
     """Both the value and the support of the substitution parameter do."""
     tree = sample_tree(num_taxa)
     kappa = numpyro.sample("kappa", dist.Uniform(0.0, 10 * tree.total_length))
-    observe(tree, phylo.HKY(kappa * jnp.where(tree.has_clade(["a", "b"]), 0.1, 4.0), FREQS))
+    factor = jnp.where(tree.has_clade(["a", "b"]), 0.1, 3.0)
+    observe(tree, phylo.HKY(kappa * factor, FREQS), clock_rate=factor)
 
 
 def bounded_lengths(num_taxa):

@@ -12,13 +12,14 @@ from tests.mcmc import small_models
 from tests.mcmc.enumeration import MAX_Z, assert_agrees, enumerated_means, mean_and_error
 
 
-def check(name, num_taxa, make_kernel=phylo.TreeNUTS):
+def check(name, num_taxa, make_kernel=phylo.TreeNUTS, extra_fields=()):
     model = partial(getattr(small_models, name), num_taxa)
     mcmc = MCMC(make_kernel(model), num_warmup=500, num_samples=12_000, progress_bar=False)
-    mcmc.run(random.key(0))
+    mcmc.run(random.key(0), extra_fields=extra_fields)
     per_topology = 2_000 if num_taxa == 6 else 10_000
     exact = enumerated_means(model, small_models.data(num_taxa).taxa, per_topology)
     assert_agrees(mcmc.get_samples(), exact)
+    return mcmc.get_extra_fields()
 
 
 @pytest.mark.parametrize(
@@ -38,12 +39,19 @@ def check(name, num_taxa, make_kernel=phylo.TreeNUTS):
     ],
 )
 def test_default_moves(name, num_taxa):
-    check(name, num_taxa)
+    accepted = check(name, num_taxa, extra_fields=["block_accept_prob"])["block_accept_prob"]
+    surrogate_is_whole = name not in ("clade_factor", "parameter_depends_on_tree", "two_trees")
+    assert (accepted.mean() > 0.99) == surrogate_is_whole
 
 
 @pytest.mark.parametrize("move", [phylo.Walker(lengths=False), phylo.Regraft(0.5)], ids=repr)
 def test_one_move_under_a_user_factor(move):
     check("clade_factor", 5, partial(phylo.TreeNUTS, moves=[move], num_moves=6))
+
+
+def test_one_block_when_a_parameter_depends_on_the_tree():
+    """Many blocks would mix so well that a surrogate traced at the current tree did no harm."""
+    check("parameter_depends_on_tree", 4, partial(phylo.TreeNUTS, num_moves=10))
 
 
 def test_as_a_block_of_gibbs():
