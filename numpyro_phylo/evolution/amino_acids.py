@@ -5,18 +5,19 @@ from typing import ClassVar
 import numpy as np
 from jax.typing import ArrayLike
 
-from numpyro_phylo.evolution.substitution import GTR, state_frequencies
+from numpyro_phylo.evolution.substitution import GTR
 
 
 class _Empirical(GTR):
     """Published exchangeabilities, with the published frequencies unless others are given."""
 
+    required_states = 20
     _RATES: ClassVar[str]
     _FREQS: ClassVar[str]
 
     def __init__(self, freqs: ArrayLike | None = None) -> None:
         freqs = np.fromstring(self._FREQS, sep=" ") if freqs is None else freqs
-        super().__init__(np.fromstring(self._RATES, sep=" "), state_frequencies(freqs, 20))
+        super().__init__(np.fromstring(self._RATES, sep=" "), freqs)
 
 
 class LG(_Empirical):

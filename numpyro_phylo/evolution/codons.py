@@ -8,7 +8,7 @@ from jax.typing import ArrayLike
 
 from numpyro_phylo.data.codons import sense_codons
 from numpyro_phylo.evolution.parameters import nonnegative, probabilities
-from numpyro_phylo.evolution.substitution import ReversibleModel, state_frequencies
+from numpyro_phylo.evolution.substitution import ReversibleModel
 
 
 class GY94(ReversibleModel):
@@ -31,10 +31,10 @@ class GY94(ReversibleModel):
         freqs: ArrayLike | None = None,
         genetic_code: str | int = "standard",
     ) -> None:
-        size = len(sense_codons(genetic_code))
+        self.required_states = size = len(sense_codons(genetic_code))
         self.kappa = nonnegative("kappa", kappa)
         self.omega = nonnegative("omega", omega)
-        self.freqs = state_frequencies(np.full(size, 1 / size) if freqs is None else freqs, size)
+        self.freqs = np.full(size, 1 / size) if freqs is None else freqs
         self.genetic_code = genetic_code
 
     def exchangeabilities(self) -> Any:

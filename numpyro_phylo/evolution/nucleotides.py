@@ -7,7 +7,7 @@ from jax.typing import ArrayLike
 
 from numpyro_phylo.evolution.parameters import nonnegative
 from numpyro_phylo.evolution.spectrum import Spectrum
-from numpyro_phylo.evolution.substitution import ClosedFormModel, Mk, state_frequencies
+from numpyro_phylo.evolution.substitution import ClosedFormModel, Mk
 
 _PURINES = np.array([1.0, 0.0, 1.0, 0.0])
 _AMONG_PURINES = np.outer(_PURINES, _PURINES)
@@ -30,11 +30,12 @@ class TN93(ClosedFormModel):
     """
 
     event_dims: ClassVar = {"kappa_ag": 0, "kappa_ct": 0, "freqs": 1}
+    required_states = 4
 
     def __init__(self, kappa_ag: ArrayLike, kappa_ct: ArrayLike, freqs: ArrayLike) -> None:
         self.kappa_ag = nonnegative("kappa", kappa_ag)
         self.kappa_ct = nonnegative("kappa", kappa_ct)
-        self.freqs = state_frequencies(freqs, 4)
+        self.freqs = freqs
 
     def exchangeabilities(self) -> Any:
         return 1 + (self.kappa_ag - 1) * _AMONG_PURINES + (self.kappa_ct - 1) * _AMONG_PYRIMIDINES

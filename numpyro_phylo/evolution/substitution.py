@@ -48,11 +48,14 @@ class SubstitutionModel(Parameterised, ABC):
 
     def spectrum(self) -> Spectrum:
         """The eigenvalues and projectors of Q, if it is reversible."""
-        return spectrum_of(self.rate_matrix(), state_frequencies(self.freqs))
+        return spectrum_of(self.rate_matrix(), _state_frequencies(self.freqs))
 
 
 class ReversibleModel(SubstitutionModel):
     """Q[i, j] ∝ exchangeabilities[i, j] freqs[j], at one expected substitution per unit of time."""
+
+    #: How many frequencies the model needs, if it is not for any number of states.
+    required_states: int | None = None
 
     @property
     def freqs(self) -> Any:
@@ -61,7 +64,7 @@ class ReversibleModel(SubstitutionModel):
     @freqs.setter
     def freqs(self, value: ArrayLike) -> None:
         """Check and normalise them, also for a user's subclass."""
-        vars(self)["freqs"] = state_frequencies(value)
+        vars(self)["freqs"] = _state_frequencies(value, self.required_states)
 
     @abstractmethod
     def exchangeabilities(self) -> Any:
@@ -98,7 +101,7 @@ def _normalised(rate_matrix: Any, freqs: Any) -> Any:
     return rate_matrix / -(freqs * rate_matrix.diagonal()).sum()
 
 
-def state_frequencies(freqs: ArrayLike, num_states: int | None = None) -> Any:
+def _state_frequencies(freqs: ArrayLike, num_states: int | None = None) -> Any:
     freqs = probabilities("freqs", freqs, num_states)
     return namespace(freqs).maximum(freqs, _LOWEST_FREQUENCY)
 

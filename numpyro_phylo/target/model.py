@@ -48,7 +48,7 @@ class Model:
         def choose(site: Site) -> Any:
             return values.get(site["name"]) if is_latent(site) else None
 
-        return handlers.trace(handlers.substitute(self._run, substitute_fn=choose)).get_trace()
+        return self.trace_with(jax.random.key(0), choose)
 
     def deterministic_sites(self, values: Values) -> Values:
         sites = self.trace(values).values()

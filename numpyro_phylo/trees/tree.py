@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from numpyro_phylo.compiled.arrays import is_concrete
 from numpyro_phylo.data.errors import InputError
 from numpyro_phylo.data.taxa import find_taxa, match_taxa
 from numpyro_phylo.trees.newick import format_newick
@@ -136,7 +137,7 @@ class Tree:
         if not self.batch_shape:
             raise TypeError("A single tree cannot be indexed.")
         arrays = self.parent, self.branch_lengths
-        if any(isinstance(x, jax.core.Tracer) for x in (*arrays, *index)):
+        if not is_concrete(arrays, index):
             return Tree(jnp.asarray(arrays[0])[index], jnp.asarray(arrays[1])[index], self.taxa)
         parent, lengths = (np.asarray(array)[index] for array in arrays)
         annotations = {key: values[index] for key, values in self.annotations.items()}
