@@ -18,7 +18,7 @@ from numpyro_phylo.evolution.site_rates import FreeRates, GammaRates, InvariantS
 from numpyro_phylo.evolution.substitution import F81, GTR, Mk, RateMatrix, ReversibleModel
 from numpyro_phylo.io.alignments import read_alignment, write_alignment
 from numpyro_phylo.io.trees import parse_newick, read_tree, read_trees, write_trees
-from numpyro_phylo.mcmc.moves import Regraft, Walker
+from numpyro_phylo.mcmc.moves import CustomMove, GuidedRegraft, Jump, Regraft, Walker
 from numpyro_phylo.mcmc.tree_nuts import TreeNUTS
 from numpyro_phylo.target.fixed_topology import FixedTopology
 from numpyro_phylo.trees.reshaping import unrooted
@@ -40,12 +40,15 @@ __all__ = [
     "WAG",
     "Alignment",
     "Alphabet",
+    "CustomMove",
     "FixedTopology",
     "FreeRates",
     "GammaDirichlet",
     "GammaRates",
+    "GuidedRegraft",
     "InputError",
     "InvariantSites",
+    "Jump",
     "Mk",
     "PhyloCTMC",
     "RateMatrix",

@@ -8,7 +8,7 @@ import functools
 import hashlib
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -52,13 +52,18 @@ def call(kernel: Any, inputs: tuple[Any, ...], outputs: tuple[Any, ...]) -> Any:
 
     Inputs are arrays, scalars and (named) tuples of them. Outputs are the same with a
     `jax.ShapeDtypeStruct` for each array, and reach the kernel uninitialised. Scratch memory is
-    one more output.
+    one more output. An output given as an array starts with that value, and is updated in place.
     """
     inputs = jax.tree.map(jax.numpy.asarray, inputs)
     target = _register(kernel, _numba_type(inputs), _numba_type(outputs))
-    shapes, structure = jax.tree.flatten(outputs)
-    results = jax.ffi.ffi_call(target, shapes, vmap_method="sequential")(*jax.tree.leaves(inputs))
-    return jax.tree.unflatten(structure, results)
+    operands, (results, structure), aliases = jax.tree.leaves(inputs), jax.tree.flatten(outputs), {}
+    for position, result in enumerate(results):
+        if not isinstance(result, jax.ShapeDtypeStruct):
+            aliases[len(operands)] = position
+            operands.append(result)
+    shapes = [jax.ShapeDtypeStruct(result.shape, result.dtype) for result in results]
+    run = jax.ffi.ffi_call(target, shapes, vmap_method="sequential", input_output_aliases=aliases)
+    return jax.tree.unflatten(structure, run(*operands))
 
 
 def _numba_type(value: Any) -> Any:
@@ -109,8 +114,10 @@ def _build_identity() -> str:
 
 
 @intrinsic(prefer_literal=True)
-def _serve(typing_context: Any, frame: Any, name: Any) -> tuple[Any, Callable[..., Any]]:
+def _serve(typing_context: Any, frame: Any, name: Any) -> Any:
     """Answer XLA's query for metadata, or else run the named kernel on the frame's buffers."""
+    if not isinstance(name, types.StringLiteral):
+        return None  # Numba's second try, after a kernel has failed to compile.
     kernel, input_types, output_types = _KERNELS[name.literal_value]
     kernel_type = types.Dispatcher(kernel)
     signature = kernel_type.get_call_type(typing_context, (*input_types, *output_types), {})

@@ -17,6 +17,8 @@ from numba.extending import (
     register_model,
 )
 
+from numpyro_phylo.compiled.fragments import FragmentCompiler
+
 #: The LLVM triple, CPU name and CPU features that code is compiled for.
 TARGET = cpu_target.target_context.codegen().magic_tuple()
 
@@ -25,18 +27,29 @@ _OPTIONS = {
     "error_model": "numpy",
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
+    "forceinline": False,  # It would otherwise be inherited from the first caller.
+    "pipeline_class": FragmentCompiler,
 }
 INLINE = _OPTIONS | {"forceinline": True}
 
 
-def compiled(function: Callable[..., Any]) -> Any:
+def compiled(function: Callable[..., Any], options: dict[str, Any] = _OPTIONS) -> Any:
     """Compile a function for use by other compiled code. It has no bounds checks."""
-    return numba.njit(function, **_OPTIONS)
+    dispatcher = numba.njit(function, **options)
+    find_template = dispatcher.get_call_template
+    # Numba would compile it again for each constant that it is called with.
+    dispatcher.get_call_template = lambda args, kws: find_template([*map(_widened, args)], kws)
+    return dispatcher
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """Like `compiled`, for small functions in inner loops."""
-    return numba.njit(function, **INLINE)
+    return compiled(function, INLINE)
+
+
+def _widened(kind: Any) -> Any:
+    kind = types.unliteral(kind)
+    return types.intp if kind == types.int32 else kind
 
 
 class Reference(types.Type):

@@ -31,7 +31,8 @@ class _SpanModel(models.PrimitiveModel):
 def _span_over(rows: int) -> Any:
     @intrinsic
     def span_of(_: Any, memory: Any) -> Any:
-        dtype = memory.item.dtype if isinstance(memory, Span) else memory.dtype
+        item = memory.item if isinstance(memory, Span) else memory.dtype
+        dtype = item.dtype if isinstance(item, Vectors) else item
         result = Span(Vectors(dtype, rows) if rows else dtype)
 
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:

@@ -8,7 +8,7 @@ from numpyro.infer.gibbs import (
     select_discrete_proposal,
 )
 
-from numpyro_phylo.mcmc.tree_update import Point
+from numpyro_phylo.mcmc.state import Point
 from numpyro_phylo.target.model import Model, Values
 
 

@@ -1,59 +1,167 @@
-"""The moves that users choose among."""
+"""The moves that users choose among. Those that are compiled are in `tour`, which loads Numba."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from jax import Array
+
+from numpyro_phylo.trees.tree import Tree
+
+_ANY_DISTANCE = 2**31
 
 
-class MoveMix(NamedTuple):
-    """What happens at each step of a tour."""
+class Step(NamedTuple):
+    """Something to attempt at each step of the tour."""
 
-    interchange: bool = False
-    lengths: bool = False
-    regraft_rate: float = 0.0
+    name: str
+    settings: Any  # A compiled move, as `tour.walk` describes.
+    rate: float | None  # Attempts at a step, on average. None leaves that to warm-up.
+
+
+class Move:
+    #: Whether it can get from any topology to any other.
+    reaches_all = True
+    #: Whether it draws on the trees that warm-up has seen.
+    is_guided = False
+
+    def steps(self) -> list[Step]:
+        return []
 
 
 @dataclass(frozen=True)
-class Walker:
-    """Tour the tree, and update each branch on the way.
+class Walker(Move):
+    """Update each branch that the tour crosses.
 
     :param interchange: at an inner branch, choose among the three nearest-neighbour interchanges.
-    :param lengths: take Metropolis steps on the branch's length.
+    :param lengths: take a Metropolis step on the branch's length.
     """
 
     interchange: bool = True
     lengths: bool = True
 
-    def add_to(self, mix: MoveMix, num_taxa: int) -> MoveMix:
-        return mix._replace(
-            interchange=mix.interchange or bool(self.interchange),
-            lengths=mix.lengths or bool(self.lengths),
-        )
+    @property
+    def reaches_all(self) -> bool:  # type: ignore[override]
+        return self.interchange
+
+    def steps(self) -> list[Step]:
+        from numpyro_phylo.mcmc.tour.interchange import Interchange
+        from numpyro_phylo.mcmc.tour.length import LengthStep
+
+        steps = [Step("length", LengthStep(), 1.0)] * bool(self.lengths)
+        return steps + [Step("interchange", Interchange(), None)] * bool(self.interchange)
 
 
 @dataclass(frozen=True)
-class Regraft:
-    """Prune a subtree, and choose among all the branches that it could join.
-
-    :param rate: the share of the tour's steps that do so. One regraft costs as much as a sweep of
-        the tree, so the default falls as 1.5 / taxa.
-    """
-
+class _RatedMove(Move):
     rate: float | None = None
 
     def __post_init__(self) -> None:
-        if self.rate is not None and not 0 < self.rate <= 1:
-            raise ValueError(f"A regraft rate must be above 0 and at most 1, found {self.rate}.")
-
-    def add_to(self, mix: MoveMix, num_taxa: int) -> MoveMix:
-        return mix._replace(regraft_rate=float(self.rate or 1.5 / num_taxa))
+        if self.rate is not None and not 0 < self.rate <= 100:
+            raise ValueError(f"A move's rate must be above 0 and at most 100, found {self.rate}.")
 
 
-Move = Walker | Regraft
+@dataclass(frozen=True)
+class Jump(_RatedMove):
+    """Rebuild a region of the tree, lengths too, from the subsplit DAG that warm-up learns.
+
+    :param rate: attempts at each step of the tour. By default warm-up sets it.
+    """
+
+    reaches_all = False
+    is_guided = True
+
+    def steps(self) -> list[Step]:
+        from numpyro_phylo.mcmc.tour.jump import StickyJump
+
+        return [Step("jump", StickyJump(), self.rate)]
 
 
-def mix_of(moves: Sequence[Move], num_taxa: int) -> MoveMix:
-    mix = MoveMix()
-    for move in moves:
-        mix = move.add_to(mix, num_taxa)
-    return mix
+@dataclass(frozen=True)
+class Regraft(_RatedMove):
+    """Prune a subtree, and choose among nearby branches by the posterior with it on each.
+
+    :param rate: attempts at each step of the tour. By default warm-up sets it.
+    :param radius: the branches are those within so many nodes of a centre, which is drawn within
+        the same distance of the subtree. None sets no limit.
+    """
+
+    radius: int | None = 6
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.radius is not None and not (self.radius >= 1 and self.radius % 1 == 0):
+            raise ValueError(f"A radius must be a whole number from 1 up, found {self.radius}.")
+
+    @property
+    def _radius(self) -> int:
+        return int(min(self.radius or _ANY_DISTANCE, _ANY_DISTANCE))
+
+    def steps(self) -> list[Step]:
+        from numpyro_phylo.mcmc.tour.regraft import GibbsRegraft
+
+        return [Step("regraft", GibbsRegraft(self._radius), self.rate)]
+
+
+@dataclass(frozen=True)
+class GuidedRegraft(Regraft):
+    """Like `Regraft`, but propose one branch, by how often warm-up saw the splits that it gives."""
+
+    is_guided = True
+
+    def steps(self) -> list[Step]:
+        from numpyro_phylo.mcmc.tour.guided_regraft import CladeGuidedRegraft
+
+        return [Step("guided regraft", CladeGuidedRegraft(self._radius), self.rate)]
+
+
+@dataclass(frozen=True)
+class CustomMove(Move):
+    """A Metropolis-Hastings move in plain JAX, accepted or rejected by the whole model.
+
+    :param propose: a function ``(rng_key, tree) -> (new_tree, log_ratio)``. The ratio is the
+        density of proposing the way back over that of the way there, Jacobian included.
+    :param repeats: how many times an iteration tries it.
+    """
+
+    propose: Callable[[Array, Tree], tuple[Tree, Any]]
+    repeats: int = 1
+
+    def __post_init__(self) -> None:
+        if not callable(self.propose):
+            raise TypeError(f"propose must be a function of (rng_key, tree), found {self.propose}.")
+        if not (isinstance(self.repeats, int) and self.repeats >= 1):
+            raise ValueError(f"repeats must be a whole number from 1 up, found {self.repeats}.")
+
+    @property
+    def name(self) -> str:
+        return getattr(self.propose, "__name__", "custom")
+
+
+DEFAULT_MOVES = Walker(), Regraft(), Jump()
+
+
+class MoveSet:
+    """A checked list of moves."""
+
+    def __init__(self, moves: Any) -> None:
+        if not isinstance(moves, list | tuple) or not all(isinstance(m, Move) for m in moves):
+            raise TypeError(f"moves must be a list such as [Walker(), Regraft()], found {moves}.")
+        if not any(move.reaches_all for move in moves):
+            raise ValueError(
+                "None of these moves changes the topology freely. Jump only goes where warm-up has "
+                "been, so add Walker() or Regraft(). To hold the topology, use FixedTopology."
+            )
+        self._moves = tuple(moves)
+        self.custom = [move for move in moves if isinstance(move, CustomMove)]
+        self.is_guided = any(move.is_guided for move in moves)
+        self.moves_lengths = any(isinstance(move, Walker) and move.lengths for move in moves)
+
+    @property
+    def steps(self) -> list[Step]:
+        return [step for move in self._moves for step in move.steps()]
+
+    @property
+    def names(self) -> list[str]:
+        """In the order of a `Tally`."""
+        return [step.name for step in self.steps] + [move.name for move in self.custom]

@@ -11,8 +11,8 @@ from jax import Array
 from numpyro_phylo.compiled import ffi, random
 from numpyro_phylo.compiled.arrays import namespace
 from numpyro_phylo.compiled.language import by_reference, compiled
-from numpyro_phylo.mcmc import links as tree_links
-from numpyro_phylo.mcmc.links import Links, is_tip, links_memory, other_neighbours
+from numpyro_phylo.mcmc.tour import links as tree_links
+from numpyro_phylo.mcmc.tour.links import Links, is_tip, links_memory, other_neighbours
 from numpyro_phylo.target.surrogate import Partition
 from numpyro_phylo.trees.traversal import canonical_numbering
 
@@ -78,7 +78,8 @@ def _add_stepwise(
             if cost < lowest:
                 best, lowest = node, cost
         tree_links.connect(links, joint, tip, 0.0)
-        tree_links.insert(links, joint, tip, best, parent[best] if step > 1 else order[0], 0.5)
+        ends = best, parent[best] if step > 1 else order[0]
+        tree_links.insert(links, joint, tip, ends, (0.0, 0.0))
 
     _load_tips(below, tips, weights, rng, 1.0)
     _fitch(links, parent, below, above)

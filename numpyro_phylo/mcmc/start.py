@@ -16,7 +16,8 @@ from numpyro_phylo.compiled.arrays import is_concrete
 from numpyro_phylo.data.errors import InputError
 from numpyro_phylo.distributions.branch_lengths import length_bounds
 from numpyro_phylo.distributions.phylo_ctmc import NOT_REVERSIBLE
-from numpyro_phylo.mcmc.tree_update import Point, information
+from numpyro_phylo.mcmc.state import Point
+from numpyro_phylo.mcmc.tree_update import information
 from numpyro_phylo.target.model import Context, Model, Values
 from numpyro_phylo.target.sites import Site, Trace, is_latent, is_latent_tree, unwrap
 from numpyro_phylo.target.surrogate import find_partitions

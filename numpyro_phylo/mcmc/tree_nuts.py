@@ -11,43 +11,35 @@ import jax.numpy as jnp
 from jax import Array, random
 from numpyro.infer import NUTS
 from numpyro.infer.mcmc import MCMCKernel
-from numpyro.infer.util import ParamInfo
 from numpyro.util import identity, is_prng_key
 
 from numpyro_phylo.compiled.arrays import is_concrete, require_x64
 from numpyro_phylo.mcmc import start as starts
-from numpyro_phylo.mcmc.continuous import NUTSStep, with_adapted_units
-from numpyro_phylo.mcmc.discrete import update_discrete
-from numpyro_phylo.mcmc.moves import Move, Regraft, Walker, mix_of
-from numpyro_phylo.mcmc.state import TreeNUTSState, Tuning
-from numpyro_phylo.mcmc.tree_update import (
-    Point,
-    adapted_block_length,
-    default_num_moves,
-    update_tree,
-)
+from numpyro_phylo.mcmc.coupling import coupled_step, start_coupling
+from numpyro_phylo.mcmc.moves import DEFAULT_MOVES, Move, MoveSet
+from numpyro_phylo.mcmc.replica import ReplicaKernel
+from numpyro_phylo.mcmc.state import TreeNUTSState
 from numpyro_phylo.target.model import Model, Values
 from numpyro_phylo.trees.tree import Tree
 
 # `MCMC.print_summary` averages every site that is a key of `state.z`, and a tree has no average.
 _PRIVATE = "_tree:"
-# The rest of warm-up lets the step size settle.
-_TUNED_SHARE = 0.9
 
 
 class TreeNUTS(MCMCKernel):
     """An exact sampler for models with trees, for use with `numpyro.infer.MCMC`.
 
-    Each iteration moves every tree, draws the discrete sites, and takes one NUTS step on all
-    continuous values, branch lengths included. Samples hold each tree site, and its total length
-    under the site's name plus "_length".
+    Each iteration moves every tree, draws the discrete sites, and takes a NUTS step on all
+    continuous values. Where those are only branch lengths, most iterations leave NUTS out. Samples
+    hold each tree site, and its total length under the site's name plus "_length".
 
     :param model: a NumPyro model.
-    :param moves: by default ``[Walker(), Regraft()]``.
+    :param moves: by default ``[Walker(), Regraft(), Jump()]``.
     :param num_moves: steps of the walker's tour in an iteration, all accepted or rejected as one
-        block. By default four sweeps, in blocks whose length is set in warm-up.
+        block. By default warm-up sets the steps and the length of the blocks.
     :param init_tree: where every chain starts, or a dict from site names to trees. Any rooting,
         polytomies and zero lengths are allowed. By default, a random parsimony tree for each chain.
+    :param num_temperatures: above one, each chain is coupled to heated copies of itself.
     :param nuts_kwargs: as for `numpyro.infer.NUTS`. Mass matrices cover the sites other than trees.
     """
 
@@ -60,22 +52,19 @@ class TreeNUTS(MCMCKernel):
         moves: Sequence[Move] | None = None,
         num_moves: int | None = None,
         init_tree: Tree | dict[str, Tree] | None = None,
+        *,
+        num_temperatures: int = 1,
         **nuts_kwargs: Any,
     ) -> None:
         self.model = model
-        self._moves = (Walker(), Regraft()) if moves is None else tuple(moves)
-        if not all(isinstance(move, Move) for move in self._moves):
-            raise TypeError(f"moves must be a list such as [Walker(), Regraft()], found {moves}.")
-        mix = mix_of(self._moves, num_taxa=4)
-        if not (mix.interchange or mix.regraft_rate):
-            raise ValueError(
-                "None of these moves changes the topology. Use FixedTopology for that."
-            )
+        self.moves = MoveSet(DEFAULT_MOVES if moves is None else moves)
+        if not (isinstance(num_temperatures, int) and num_temperatures >= 1):
+            raise ValueError(f"num_temperatures must be at least 1, found {num_temperatures}.")
         if num_moves is not None and num_moves < 1:
             raise ValueError(f"num_moves must be at least 1, found {num_moves}.")
         if not isinstance(init_tree, Tree | dict | None):
             raise TypeError(f"init_tree must be a Tree, as from read_tree, found {init_tree!r}.")
-        self._num_moves = num_moves
+        self._num_moves, self._num_temperatures = num_moves, num_temperatures
         self._init_tree = init_tree
         settings = inspect.signature(NUTS).bind(model, **nuts_kwargs)
         settings.apply_defaults()
@@ -132,14 +121,10 @@ class TreeNUTS(MCMCKernel):
                 f"init_params has {misplaced}, which are not latent sites or are trees. "
                 "Pass trees to TreeNUTS as init_tree."
             )
-        tuning = {}
-        for name in start.point.context.parents:
-            tree = start.values[name]
-            tuning[name] = Tuning(tree, jnp.array(self._steps(tree), float))
-        position, context, energy = start.point
-        hmc = self._nuts(model).init(nuts_key, ParamInfo(position, energy, start.gradient), context)
-        z = self._to_z(start.values)
-        return TreeNUTSState(z, hmc, context, tuning, jnp.ones(()), rng_key), start
+        replica, coupling = self._kernel(model).init(nuts_key, start), None
+        if self._num_temperatures > 1:
+            replica, coupling = start_coupling(replica, self._num_temperatures)
+        return TreeNUTSState(self._to_z(start.values), replica, coupling, rng_key), start
 
     def sample(
         self, state: TreeNUTSState, model_args: tuple[Any, ...], model_kwargs: Values | None
@@ -148,40 +133,16 @@ class TreeNUTS(MCMCKernel):
         return step(state) if is_prng_key(state.rng_key) else jax.vmap(step)(state)
 
     def _sample_one(self, model: Model, state: TreeNUTSState) -> TreeNUTSState:
-        rng_key, discrete_key, nuts_key, *keys = random.split(state.rng_key, 3 + len(state.tuning))
-        is_tuning = state.i < _TUNED_SHARE * self._num_warmup
-        rate = jnp.where(is_tuning, (state.i + 10.0) ** -0.5, 0.0)
+        rng_key, key = random.split(state.rng_key)
+        if state.coupling is None:
+            replica, coupling = self._kernel(model).step(key, state.replica), None
+        else:
+            replica, coupling = coupled_step(key, self._kernel(model), *state[1:3])
+        z = self._to_z(model.constrain(replica.hmc.z, replica.context))
+        return TreeNUTSState(z, replica, coupling, rng_key)
 
-        point = Point(state.hmc.z, state.context, state.hmc.potential_energy)
-        accept_probs = dict.fromkeys(state.tuning, jnp.ones(()))
-        for key, (name, tuning) in zip(keys, sorted(state.tuning.items()), strict=True):
-            if (num_taxa := len(tuning.reference.taxa)) > 2:
-                plan = tuning, mix_of(self._moves, num_taxa), self._steps(tuning.reference)
-                point, accept_probs[name] = update_tree(key, model, name, point, *plan)
-        if point.context.discrete:
-            point = update_discrete(discrete_key, model, point)
-
-        position, context = point.position, point.context
-        if self._settings["adapt_mass_matrix"]:
-            position, context = with_adapted_units(position, context, state.hmc.z_grad, rate)
-        hmc = self._nuts(model).step(nuts_key, state.hmc._replace(z=position), context)
-        values = model.constrain(hmc.z, context)
-
-        tunings = {}
-        for name, (reference, block_length) in state.tuning.items():
-            if self._num_moves is None:
-                longest = self._steps(reference)
-                block_length = adapted_block_length(block_length, accept_probs[name], rate, longest)
-            reference = jax.tree.map(partial(jnp.where, is_tuning), values[name], reference)
-            tunings[name] = Tuning(reference, block_length)
-        accept_prob = jnp.mean(jnp.array([*accept_probs.values()] or [1.0]))
-        return TreeNUTSState(self._to_z(values), hmc, context, tunings, accept_prob, rng_key)
-
-    def _nuts(self, model: Model) -> NUTSStep:
-        return NUTSStep(model, self._settings, self._num_warmup)
-
-    def _steps(self, tree: Tree) -> int:
-        return self._num_moves or default_num_moves(len(tree.taxa))
+    def _kernel(self, model: Model) -> ReplicaKernel:
+        return ReplicaKernel(model, self.moves, self._num_moves, self._settings, self._num_warmup)
 
     def _to_z(self, values: Values) -> Values:
         if self._is_gibbs_block:
@@ -211,6 +172,11 @@ class TreeNUTS(MCMCKernel):
     # What `numpyro.infer.Gibbs` asks of a block.
 
     def wrap_model(self, wrapper: Callable[..., Any]) -> "TreeNUTS":
+        if self._num_temperatures > 1:
+            raise ValueError(
+                "A block of Gibbs cannot have several temperatures: the other blocks would see only "
+                "the cold chain, and the posterior would be wrong."
+            )
         kernel = copy.copy(self)
         kernel.model, kernel._is_gibbs_block = wrapper(self.model), True
         return kernel
@@ -230,7 +196,8 @@ class TreeNUTS(MCMCKernel):
         def refreshed(state: TreeNUTSState) -> TreeNUTSState:
             values = {name.removeprefix(_PRIVATE): value for name, value in state.z.items()}
             hmc = state.hmc._replace(z=model.unconstrain(model.trace(values), state.context))
-            return state._replace(hmc=self._nuts(model).refreshed(hmc, state.context))
+            hmc = self._kernel(model).nuts.refreshed(hmc, state.context)
+            return state._replace(replica=state.replica._replace(hmc=hmc))
 
         return refreshed(state)
 

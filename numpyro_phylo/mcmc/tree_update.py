@@ -6,26 +6,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax, random
 
-from numpyro_phylo.mcmc.moves import MoveMix
-from numpyro_phylo.mcmc.state import Tuning
-from numpyro_phylo.target.model import Context, Model, Values, coordinates_of
+from numpyro_phylo.mcmc.moves import MoveSet
+from numpyro_phylo.mcmc.state import Point, Tally, Tuning
+from numpyro_phylo.mcmc.tuning import Phase
+from numpyro_phylo.target.coordinates import LengthCoordinates
+from numpyro_phylo.target.model import Model, coordinates_of
 from numpyro_phylo.target.surrogate import Partition, UnseenSites, find_partitions, length_table
 from numpyro_phylo.trees.tree import Tree
 
-_SWEEPS_PER_ITERATION = 4
 # Each block costs one evaluation of the whole model.
 _MAX_BLOCKS = 128
-_TARGET_ACCEPT_PROB = 0.6
-
-
-class Point(NamedTuple):
-    position: Values
-    context: Context
-    potential_energy: Array
-
-
-def default_num_moves(num_taxa: int) -> int:
-    return _SWEEPS_PER_ITERATION * 2 * (2 * num_taxa - 3)
 
 
 def information(partitions: list[Partition], typical_length: Any) -> Any:
@@ -33,61 +23,100 @@ def information(partitions: list[Partition], typical_length: Any) -> Any:
     return sum(partition.expected_changes for partition in partitions) + 1 / typical_length
 
 
-def update_tree(
-    rng_key: Array, model: Model, name: str, point: Point, tuning: Tuning, mix: MoveMix, steps: int
-) -> tuple[Point, Array]:
-    """Take about `steps` steps of the tour. Return the new point and the mean acceptance.
+class TreeSite(NamedTuple):
+    """One tree of a model, as moves see it."""
 
-    The surrogate is traced at a fixed reference tree, so it does not depend on the current one. A
-    block is reversible under it, and accepting with π(t′) π*(t) / (π(t) π*(t′)) then keeps π.
+    model: Model
+    name: str
+    taxa: tuple[str, ...]
+    coordinates: LengthCoordinates
+
+    def tree_at(self, point: Point) -> Tree:
+        lengths = self.coordinates.lengths(point.position[self.name])
+        return Tree(point.context.parents[self.name], lengths, self.taxa)
+
+    def moved(self, point: Point, tree: Tree) -> Point:
+        position = point.position | {self.name: self.coordinates.of(tree.branch_lengths)}
+        context = point.context._replace(parents=point.context.parents | {self.name: tree.parent})
+        return Point(position, context, self.model.potential(position, context))
+
+    def log_density(self, point: Point) -> Array:
+        """π, by branch length and not by coordinate."""
+        return -point.potential_energy - self.coordinates.log_jacobian(point.position[self.name])
+
+
+def metropolis(bits: Array, old: Point, new: Point, log_ratio: Array) -> tuple[Point, Array]:
+    """The point that 64 random bits choose, and the probability of the new one."""
+    accept_prob = jnp.where(jnp.isfinite(log_ratio), jnp.exp(jnp.minimum(log_ratio, 0.0)), 0.0)
+    accept = (bits >> 11) * 2.0**-53 < accept_prob
+    return jax.tree.map(lambda new, old: jnp.where(accept, new, old), new, old), accept_prob
+
+
+class Progress(NamedTuple):
+    point: Point
+    guide: Any
+    tally: Tally
+    accept_prob: Array
+
+
+class Surrogate:
+    """It is traced at a fixed reference tree, so it does not depend on the current one."""
+
+    def __init__(self, model: Model, name: str, point: Point, reference: Tree) -> None:
+        trace = model.trace(model.constrain(point.position, point.context, {name: reference}))
+        coordinates = coordinates_of(trace[name], point.context.units[name])
+        self.site = TreeSite(model, name, reference.taxa, coordinates)
+        self.prior, self.partitions = length_table(trace[name]), find_partitions(trace, name)
+        if (power := point.context.power) is not None:
+            self.partitions = [p._replace(weights=p.weights * power) for p in self.partitions]
+
+
+def take_blocks(
+    rng_key: Array,
+    surrogate: Surrogate,
+    start: Progress,
+    moves: MoveSet,
+    tuning: Tuning,
+    num_steps: Any,
+    phase: Phase,
+) -> Progress:
+    """Take about so many steps of the tour.
+
+    A block is reversible under the surrogate π*, and accepting with π(t′) π*(t) / (π(t) π*(t′))
+    then keeps π.
     """
-    from numpyro_phylo.mcmc.packing import pack  # These load Numba.
-    from numpyro_phylo.mcmc.tour import Plan, run_block
+    from numpyro_phylo.mcmc.tour.block import Plan, run_block  # These load Numba.
+    from numpyro_phylo.mcmc.tour.packing import pack
 
-    reference = tuning.reference
-    trace = model.trace(model.constrain(point.position, point.context, {name: reference}))
-    coordinates = coordinates_of(trace[name], point.context.units[name])
-    partitions, prior = find_partitions(trace, name), length_table(trace[name])
-
-    def tree_at(point: Point) -> Tree:
-        lengths = coordinates.lengths(point.position[name])
-        return Tree(point.context.parents[name], lengths, reference.taxa)
-
-    unseen_key, block_key = random.split(rng_key)
+    site = surrogate.site
     # One call for all blocks, since each call for random numbers is slow to compile.
-    seeds, thresholds = random.bits(block_key, (2, _MAX_BLOCKS), jnp.uint64)
+    seeds, thresholds = random.bits(rng_key, (2, _MAX_BLOCKS), jnp.uint64)
     unseen = [
-        UnseenSites.draw(random.fold_in(unseen_key, i), partition, tree_at(point))
-        for i, partition in enumerate(partitions)
+        UnseenSites.draw(random.fold_in(rng_key, 2**31 + i), partition, site.tree_at(start.point))
+        for i, partition in enumerate(surrogate.partitions)
         if partition.variable_only
     ]
-    partitions += [sites.partition for sites in unseen]
-    data = pack(partitions, len(reference.taxa))
-    step_size = information(partitions, reference.branch_lengths.mean()) ** -0.5
-    plan = Plan(mix, jnp.round(tuning.block_length).astype(int), step_size)
+    partitions = surrogate.partitions + [sites.partition for sites in unseen]
+    tables = surrogate.prior, *pack(partitions, len(site.taxa))
+    block_length = jnp.maximum(jnp.round(tuning.block_length * num_steps), 1).astype(int)
+    step_size = information(partitions, tuning.reference.branch_lengths.mean()) ** -0.5
+    settings = tuple(step.settings for step in moves.steps)
+    plan = Plan(settings, tuning.rates, block_length, step_size, phase.is_learning)
 
     def log_density(point: Point) -> Array:
-        """π, by branch length and not by coordinate."""
-        value = -point.potential_energy - coordinates.log_jacobian(point.position[name])
-        return value + sum(sites.log_prob(tree_at(point)) for sites in unseen)
+        return site.log_density(point) + sum(s.log_prob(site.tree_at(point)) for s in unseen)
 
-    def take_block(i: Array, carry: tuple[Point, Array]) -> tuple[Point, Array]:
-        old, total_accept_prob = carry
-        tree, gain = run_block(seeds[i], tree_at(old), plan, prior, data)
-        position = old.position | {name: coordinates.of(tree.branch_lengths)}
-        context = old.context._replace(parents=old.context.parents | {name: tree.parent})
-        new = Point(position, context, model.potential(position, context))
+    def take_block(i: Array, before: Progress) -> Progress:
+        old, guide, tally, total_accept_prob = before
+        own_plan = plan._replace(num_scouts=phase.num_scouts * (i == 0) * moves.is_guided)
+        tree, gain, guide, tally = run_block(
+            seeds[i], site.tree_at(old), own_plan, tables, guide, tally
+        )
+        new = site.moved(old, tree)
         log_ratio = log_density(new) - log_density(old) - gain
-        accept_prob = jnp.where(jnp.isfinite(log_ratio), jnp.exp(jnp.minimum(log_ratio, 0.0)), 0.0)
-        accept = (thresholds[i] >> 11) * 2.0**-53 < accept_prob
-        point = jax.tree.map(lambda new, old: jnp.where(accept, new, old), new, old)
-        return point, total_accept_prob + accept_prob
+        point, accept_prob = metropolis(thresholds[i], old, new, log_ratio)
+        return Progress(point, guide, tally, total_accept_prob + accept_prob)
 
-    num_blocks = jnp.clip(steps // plan.num_steps, 1, _MAX_BLOCKS)
-    point, total_accept_prob = lax.fori_loop(0, num_blocks, take_block, (point, jnp.array(0.0)))
-    return point, total_accept_prob / num_blocks
-
-
-def adapted_block_length(length: Array, accept_prob: Array, rate: Array, longest: int) -> Array:
-    """Shorten blocks that the model often rejects, as it does when it has factors of its own."""
-    return jnp.clip(length * jnp.exp(2 * rate * (accept_prob - _TARGET_ACCEPT_PROB)), 1, longest)
+    num_blocks = jnp.clip(jnp.round(num_steps / block_length).astype(int), 1, _MAX_BLOCKS)
+    end = lax.fori_loop(0, num_blocks, take_block, start._replace(accept_prob=jnp.zeros(())))
+    return end._replace(accept_prob=end.accept_prob / num_blocks)

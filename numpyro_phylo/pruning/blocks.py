@@ -18,7 +18,6 @@ from numpyro_phylo.compiled.memory import (
     Span,
     add_lane_sums,
     broadcast_square,
-    broadcast_tile,
     filled,
     lanes,
     pick,
@@ -100,18 +99,6 @@ def scale(block: Any, factors: Any, tiles: int, columns: int) -> None:
     for i in range(tiles):
         for c in range(columns):
             block[i * columns + c] *= factors[c]
-
-
-@inlined
-def add_meeting(
-    sums: Any, freqs: Any, first: Any, second: Any, third: Any, tiles: int, columns: int
-) -> None:
-    """Add the likelihood of each pattern, at a node where three messages meet."""
-    for i in range(tiles):
-        weights = broadcast_tile(freqs + TILE * i)
-        for c in range(columns):
-            at = i * columns + c
-            sums[c] += sum_rows(weights * first[at] * (second[at] * third[at]))
 
 
 @inlined

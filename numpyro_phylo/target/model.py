@@ -1,5 +1,6 @@
 """A NumPyro model with tree sites, as a density over unconstrained values."""
 
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ from jax import Array
 from numpyro import handlers
 from numpyro.distributions import biject_to
 from numpyro.infer.util import constrain_fn, potential_energy
+from numpyro.primitives import Messenger
 
 from numpyro_phylo.distributions.branch_lengths import length_bounds
 from numpyro_phylo.target.coordinates import LengthCoordinates
@@ -16,17 +18,32 @@ from numpyro_phylo.trees.tree import Tree
 
 Values = dict[str, Any]
 
+_JACOBIAN = re.compile(r"_.*_log_det\Z", re.DOTALL)  # The factors that NumPyro adds.
+
 
 class Context(NamedTuple):
-    """What stays fixed while the continuous values move. Each field maps site names to values."""
+    """What stays fixed while the continuous values move, mostly by site name."""
 
     parents: Values
     units: Values  # of each tree's LengthCoordinates
     discrete: Values
+    power: Any = None  # What the probabilities of observed sites are raised to, if anything.
 
 
 def coordinates_of(site: Site, unit: Any) -> LengthCoordinates:
     return LengthCoordinates(unit, *length_bounds(unwrap(site["fn"]).length_support))
+
+
+class _Heated(Messenger):
+    """Scale the model's observed sites and factors."""
+
+    def __init__(self, function: Callable[[], Any], power: Any) -> None:
+        super().__init__(function)
+        self._power = power
+
+    def process_message(self, site: Site) -> None:
+        if site["type"] == "sample" and site["is_observed"] and not _JACOBIAN.match(site["name"]):
+            site["scale"] = self._power * (1.0 if site["scale"] is None else site["scale"])
 
 
 class Model:
@@ -77,6 +94,8 @@ class Model:
 
     def _potential(self, position: Values, context: Context) -> Array:
         model, others, built = self._with_trees(position, context, {})
+        if context.power is not None:
+            model = _Heated(model, context.power)
         energy = potential_energy(model, (), {}, others)
         return energy - sum(log_jacobian for _, log_jacobian in built.values())
 

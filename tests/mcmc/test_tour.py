@@ -1,4 +1,4 @@
-"""Blocks of compiled moves on their own, with no NUTS and no correction to hide a fault."""
+"""Each compiled move alone, against enumeration, the prior and the whole model's density."""
 
 from functools import cache, partial
 
@@ -11,72 +11,85 @@ from jax import random
 from numpyro.infer.util import log_density
 
 import numpyro_phylo as phylo
-from numpyro_phylo.mcmc.moves import MoveMix
-from numpyro_phylo.mcmc.packing import pack
-from numpyro_phylo.mcmc.tour import Plan, run_block
-from numpyro_phylo.target.model import Model
-from numpyro_phylo.target.surrogate import find_partitions, length_table
 from tests.mcmc import small_models
+from tests.mcmc.blocks import BlockChain, plan
 from tests.mcmc.enumeration import (
     MAX_Z,
     assert_agrees,
     enumerated_means,
     flow_z_scores,
+    mean_and_error,
     topology_codes,
 )
 
-MIXES = {
-    "walker": MoveMix(True, True, 0.0),
-    "regraft and lengths": MoveMix(False, True, 0.5),
-    "all": MoveMix(True, True, 0.3),
+MOVES = {
+    "interchange": {"interchange": 1},
+    "regraft": {"regraft": 0.5},
+    "near regraft": {"regraft": 0.5, "radius": 1},
+    "guided": {"guided": 0.5},
+    "near guided": {"guided": 0.5, "radius": 1},
+    "jump": {"jump": 1.5},
+    "all": {"interchange": 0.5, "regraft": 0.3, "guided": 0.3, "jump": 0.7, "radius": 2},
 }
-
-
-@cache
-def block_chain(model, num_blocks):
-    """A function from a plan to the start, the tree after each block, and each block's gain."""
-    trace = Model(model, (), {}).trace_with(random.key(0), lambda site: None)
-    start = trace["tree"]["value"]
-    data = pack(find_partitions(trace, "tree"), len(start.taxa))
-    prior = length_table(trace["tree"])
-
-    @jax.jit
-    def run(plan):
-        def step(tree, seed):
-            tree, gain = run_block(seed, tree, plan, prior, data)
-            return tree, (tree, gain)
-
-        seeds = random.bits(random.key(1), (num_blocks,), np.uint64)
-        return start, *jax.lax.scan(step, start, seeds)[1]
-
-    return run
 
 
 @cache
 def small_model(name, num_taxa):
     model = partial(getattr(small_models, name), num_taxa)
-    taxa = small_models.data(num_taxa).taxa
-    return model, enumerated_means(model, taxa, 20_000 if num_taxa == 5 else 3_000)
+    exact = enumerated_means(
+        model, small_models.data(num_taxa).taxa, 20_000 if num_taxa == 5 else 3_000
+    )
+    return BlockChain(model).learn(20_000, noise=1.0), exact  # Until the DAG holds every tree.
 
 
-@pytest.mark.parametrize("mix", MIXES)
-@pytest.mark.parametrize(("name", "num_taxa"), [("no_data", 6), ("with_data", 5)])
-def test_blocks_keep_the_surrogate(name, num_taxa, mix):
-    model, exact = small_model(name, num_taxa)
-    _, trees, _ = block_chain(model, 60_000)(Plan(MIXES[mix], 12, 0.25))
+@pytest.mark.parametrize("move", MOVES)
+@pytest.mark.parametrize(("name", "num_taxa"), [("no_data", 6), ("with_data", 5), ("with_data", 6)])
+def test_blocks_keep_the_surrogate(name, num_taxa, move):
+    chain, exact = small_model(name, num_taxa)
+    trees, _, _ = chain.run(40_000, plan(12 if num_taxa == 5 else 50, length=0.7, **MOVES[move]))
     assert_agrees({"tree": trees}, exact)
 
 
 @pytest.mark.parametrize(
-    ("mix", "num_steps"),
-    [(MoveMix(True, True, 0.7), 1), (MoveMix(True, True, 0.7), 3), (MoveMix(regraft_rate=1.0), 2)],
+    ("moves", "num_steps"),
+    [
+        ({"length": 1, "interchange": 1, "regraft": 0.7}, 1),
+        ({"length": 1, "interchange": 1, "regraft": 0.7, "jump": 1}, 3),
+        ({"regraft": 1}, 2),
+        ({"guided": 1}, 2),
+        ({"jump": 1, "length": 1}, 2),
+    ],
 )
-def test_a_block_is_as_likely_as_its_inverse(mix, num_steps):
-    model, (_, codes) = small_model("with_data", 5)
-    _, trees, _ = block_chain(model, 200_000)(Plan(mix, num_steps, 0.25))
+def test_a_block_is_as_likely_as_its_inverse(moves, num_steps):
+    chain, (_, codes) = small_model("with_data", 5)
+    trees, _, _ = chain.run(200_000, plan(num_steps, **moves))
     lengths, own = np.asarray(trees.branch_lengths), topology_codes(trees)
     series = [own == code for code in codes] + [*lengths.T, lengths.min(1)]
     assert max(map(abs, flow_z_scores(series))) < MAX_Z
+
+
+@cache
+def prior_chain(num_taxa):
+    prior = phylo.UniformTree([f"t{i}" for i in range(num_taxa)], dist.Gamma(2.0, 15.0))
+    return BlockChain(lambda: numpyro.sample("tree", prior)).learn(2000, noise=1.0)
+
+
+@pytest.mark.parametrize(("move", "n"), [("regraft", 14), ("guided", 14), ("jump", 9)])
+def test_larger_trees_keep_their_prior(move, n):
+    """Here the radius matters, and the guide is full and lacks many divisions."""
+    rates = {"length": 0.3, "interchange": 0.05 * (move == "jump"), move: 2}
+    trees, _, accepted = prior_chain(n).run(20_000, plan(20, radius=2, **rates))
+    assert accepted[move] > 10_000
+    tips, lengths = np.sort(trees.parent[:, :n]), np.asarray(trees.branch_lengths)
+    cherries = (tips[:, 1:] == tips[:, :-1]).sum(axis=1)
+    for series, expected in [
+        (cherries, n * (n - 1) / (2 * (2 * n - 5))),
+        (lengths[:, :n].mean(axis=1), 2 / 15),
+        (lengths[:, n:].mean(axis=1), 2 / 15),
+        (np.square(lengths).mean(axis=1), 6 / 15**2),
+    ]:
+        mean, error = mean_and_error(series)
+        assert abs(mean - expected) < MAX_Z * error
 
 
 RATES = np.array([1.3, 4.1, 0.7, 0.9, 5.2, 1.0])
@@ -113,8 +126,10 @@ def test_the_running_score_is_the_change_in_log_density(case):
         for i, sites in enumerate(distributions(numpyro.sample("tree", prior))):
             numpyro.sample(f"part {i}", sites, obs=observed[i])
 
-    start, trees, gains = block_chain(model, 10)(Plan(MoveMix(True, True, 0.1), 100, 0.1))
+    chain = BlockChain(model).learn(10 * num_taxa, step_size=0.1)
+    trees, gains, accepted = chain.run(10, plan(100, 0.1, length=1, **MOVES["all"] | {"jump": 4}))
+    assert all(accepted.values()) or num_taxa == 3
     density = jax.jit(lambda tree: log_density(model, (), {}, {"tree": tree})[0])
-    changes = np.diff([density(tree) for tree in [start, *trees]])
+    changes = np.diff([density(tree) for tree in [chain.start, *trees]])
     assert abs(changes).max() > 1
     np.testing.assert_allclose(gains, changes, atol=0.02)

@@ -1,6 +1,7 @@
 """TreeNUTS as a kernel of NumPyro's MCMC."""
 
 import pickle
+from operator import attrgetter
 
 import jax
 import numpy as np
@@ -66,9 +67,9 @@ def test_results_feed_numpyro_and_repeat_and_resume(capsys):
     whole = sampler(num_samples=60)
     whole.run(random.key(0), DATA)
     assert_same_draws(resumed.get_samples(), jax.tree.map(lambda x: x[30:], whole.get_samples()))
-    for frozen in "tuning", "adapt_state":
-        before, after = getattr(state, frozen), getattr(resumed.last_state, frozen)
-        assert all(map(np.array_equal, jax.tree.leaves(before)[:3], jax.tree.leaves(after)[:3]))
+    for frozen in "tuning", "split", "adapt_state.step_size", "adapt_state.inverse_mass_matrix":
+        before, after = map(attrgetter(frozen), (state, resumed.last_state))
+        assert all(map(np.array_equal, jax.tree.leaves(before), jax.tree.leaves(after)))
     assert state.context.units == resumed.last_state.context.units
     assert len(pickle.loads(pickle.dumps(mcmc)).get_samples()["tree"]) == 30
 

@@ -14,8 +14,8 @@ from numpyro_phylo.target.surrogate import Partition
 # Past these, 32 bits lose too much: rare codon changes, a category against another, large counts.
 _MAX_STATES, _MAX_TAXA_WITH_CATEGORIES, _MAX_SITES = 20, 250, 20_000
 
-#: Buffers with a fixed use. One for each node's message follows, then one for each level of depth.
-ONES, FIRST_SPARE, NUM_FIXED = 0, 1, 4
+#: The most branches that a jump can rebuild.
+LARGEST_REGION = 96
 
 
 class Packed(NamedTuple):
@@ -38,14 +38,18 @@ class Packed(NamedTuple):
 
 class Buffers(NamedTuple):
     pool: Any  # Each row holds one message: a block for each partition and category.
-    sums: Any  # One number for each pattern of a partition.
     table: Any
     matrix: Any
     exact_matrix: Any  # The same in 64 bits, while it is summed.
 
 
+def num_buffers(num_taxa: int) -> int:
+    """A block of ones, a message for each node, and spares for a jump or the deepest search."""
+    return 1 + (2 * num_taxa - 2) + max(num_taxa + 2, min(2 * num_taxa, LARGEST_REGION))
+
+
 def precision_for(partitions: Sequence[Partition]) -> type:
-    """Messages are normalised and moves compare like with like, so 32 bits usually serve."""
+    """Messages are rescaled and sums are taken in 64 bits, so 32 bits usually serve."""
     for partition in partitions:
         tree, substitution, _, _ = partition.evolution
         has_categories = len(partition.evolution.categories()[0]) > 1
@@ -78,12 +82,13 @@ def pack(partitions: Sequence[Partition], num_taxa: int) -> tuple[Packed, Buffer
         return np.array([array.shape[axis] for array in arrays], dtype=np.int64)
 
     tiles, categories, columns = sizes(indicators, 0), sizes(freqs, 0), sizes(weights, 0) // width
-    message_tiles = categories * tiles * columns
+    table_columns = sizes(indicators, 1)
+    message_tiles = categories * tiles * np.maximum(columns, table_columns)
     packed = Packed(
         tiles,
         categories,
         terms=sizes(projectors, 0),
-        table_columns=sizes(indicators, 1),
+        table_columns=table_columns,
         columns=columns,
         first_column=columns.cumsum() - columns,
         first_tile=message_tiles.cumsum() - message_tiles,
@@ -97,8 +102,7 @@ def pack(partitions: Sequence[Partition], num_taxa: int) -> tuple[Packed, Buffer
     message_size = message_tiles.sum() * TILE * width
     matrix_size = (TILE * tiles.max(initial=1)) ** 2
     return packed, Buffers(
-        pool=ShapeDtypeStruct((NUM_FIXED + 3 * num_taxa, message_size), dtype),
-        sums=ShapeDtypeStruct((columns.max(initial=1) * width,), dtype),
+        pool=ShapeDtypeStruct((num_buffers(num_taxa), message_size), dtype),
         table=ShapeDtypeStruct(packed.indicators.shape[1:], dtype),
         matrix=ShapeDtypeStruct((matrix_size,), dtype),
         exact_matrix=ShapeDtypeStruct((matrix_size,), np.float64),

@@ -62,11 +62,11 @@ def set_length(links: Any, node: int, other: int, length: float) -> None:
 
 
 @compiled
-def insert(links: Any, joint: int, stem: int, one: int, other: int, fraction: float) -> None:
-    """Put `joint`, which stays linked to `stem`, a fraction of the way along a branch."""
-    length, slot = length_between(links, one, other), slot_of(links, joint, stem)
-    join(links, joint, (slot + 1) % 3, one, slot_of(links, one, other), fraction * length)
-    join(links, joint, (slot + 2) % 3, other, slot_of(links, other, one), (1 - fraction) * length)
+def insert(links: Any, joint: int, stem: int, ends: Any, pieces: tuple[float, float]) -> None:
+    """Put `joint`, which stays linked to `stem`, on a branch, and cut that into these lengths."""
+    (one, other), slot = ends, slot_of(links, joint, stem)
+    join(links, joint, (slot + 1) % 3, one, slot_of(links, one, other), pieces[0])
+    join(links, joint, (slot + 2) % 3, other, slot_of(links, other, one), pieces[1])
 
 
 @compiled

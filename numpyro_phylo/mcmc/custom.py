@@ -1,0 +1,77 @@
+"""Moves that users write in plain JAX."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax, random
+
+from numpyro_phylo.mcmc.moves import CustomMove
+from numpyro_phylo.mcmc.state import Point
+from numpyro_phylo.mcmc.tree_update import TreeSite, metropolis
+from numpyro_phylo.trees.traversal import canonical_numbering, reduce_subtrees
+from numpyro_phylo.trees.tree import Tree
+
+
+def try_custom_move(
+    rng_key: Array, site: TreeSite, move: CustomMove, point: Point
+) -> tuple[Point, Array]:
+    """Return the new point, and the sum of the acceptance probabilities."""
+
+    def attempt(old: Point, key: Array) -> tuple[Point, Array]:
+        proposal_key, accept_key = random.split(key)
+        current = site.tree_at(old)
+        tree, log_ratio = _checked(move, move.propose(proposal_key, current), current)
+        new = site.moved(old, tree)
+        log_ratio += site.log_density(new) - site.log_density(old)
+        return metropolis(random.bits(accept_key, dtype=jnp.uint64), old, new, log_ratio)
+
+    point, accept_probs = lax.scan(attempt, point, random.split(rng_key, move.repeats))
+    return point, accept_probs.sum()
+
+
+def _checked(move: CustomMove, result: Any, current: Tree) -> tuple[Tree, Array]:
+    """Compiled code trusts its trees, so a faulty one must not reach it."""
+    is_pair = isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], Tree)
+    if not is_pair or jnp.shape(result[1]):
+        raise TypeError(f"Move {move.name!r} must return (tree, log_ratio), found {result!r}.")
+    tree = result[0].with_taxa(current.taxa)
+    if jax.tree.map(jnp.shape, jax.tree.leaves(tree)) != [
+        (current.num_nodes,),
+        (current.num_branches,),
+    ]:
+        raise ValueError(f"Move {move.name!r} must return a tree of the size that it was given.")
+    parent = jnp.asarray(tree.parent, current.parent.dtype)
+    is_valid = _is_binary_tree(parent)
+    refuse = partial(jax.debug.callback, partial(_refuse, move.name), is_valid)
+    lax.cond(is_valid, lambda: None, refuse)
+    parent = jnp.where(is_valid, parent, current.parent)
+    parent, lengths = _hung_beside_first_tip(parent, jnp.asarray(tree.branch_lengths, float))
+    return Tree(*canonical_numbering(parent, lengths), current.taxa), jnp.asarray(result[1], float)
+
+
+def _is_binary_tree(parent: Array) -> Array:
+    size = len(parent)
+    children = jnp.where(jnp.arange(size) > size // 2, 2, 0).at[-1].set(3)
+    in_range = (parent[-1] == -1) & (parent[:-1] >= 0).all() & (parent < size).all()
+    is_binary = (jnp.bincount(parent[:-1], length=size) == children).all()
+    return in_range & is_binary & (reduce_subtrees(parent, jnp.ones_like(parent))[-1] == size)
+
+
+def _refuse(name: str, is_valid: Any) -> None:
+    if not is_valid:  # Under vmap, both branches of a condition run.
+        raise ValueError(
+            f"Move {name!r} returned a parent array that is no binary tree. The last node must "
+            "have parent -1 and three children, and each other inner node two."
+        )
+
+
+def _hung_beside_first_tip(parent: Array, lengths: Array) -> tuple[Array, Array]:
+    """Turn the branches between the root and tip 0's parent around."""
+    nodes = jnp.arange(len(parent), dtype=parent.dtype)
+    is_on_path = (reduce_subtrees(parent, nodes, "min") == 0) & (nodes > 0) & (parent >= 0)
+    above = jnp.where(is_on_path, parent, len(parent))
+    lengths = jnp.append(lengths, 0.0)
+    turned = parent.at[above].set(nodes, mode="drop").at[parent[0]].set(-1)
+    return turned, lengths.at[above].set(lengths, mode="drop")

@@ -1,0 +1,145 @@
+"""One iteration at one temperature: each tree, then the discrete sites, then NUTS."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax, random
+from numpyro.infer.hmc import HMCState
+from numpyro.infer.util import ParamInfo
+
+from numpyro_phylo.mcmc import tuning as warmup
+from numpyro_phylo.mcmc.continuous import NUTSStep, with_adapted_units
+from numpyro_phylo.mcmc.custom import try_custom_move
+from numpyro_phylo.mcmc.discrete import update_discrete
+from numpyro_phylo.mcmc.moves import MoveSet
+from numpyro_phylo.mcmc.start import Start
+from numpyro_phylo.mcmc.state import Point, Replica, Split, Tally, Tuning
+from numpyro_phylo.mcmc.tree_update import Progress, Surrogate, take_blocks
+from numpyro_phylo.target.model import Model
+
+
+class ReplicaKernel:
+    def __init__(
+        self,
+        model: Model,
+        moves: MoveSet,
+        num_moves: int | None,
+        settings: dict[str, Any],
+        num_warmup: int,
+    ) -> None:
+        self.model, self.num_warmup = model, num_warmup
+        self.nuts = NUTSStep(model, settings, num_warmup)
+        self._moves, self._num_moves = moves, num_moves
+        self._adapts_units = settings["adapt_mass_matrix"]
+
+    def init(self, rng_key: Array, start: Start) -> Replica:
+        from numpyro_phylo.mcmc.tour.guide import empty_guide  # Loads Numba.
+
+        position, context, energy = start.point
+        hmc = self.nuts.init(rng_key, ParamInfo(position, energy, start.gradient), context)
+        tally = Tally(*np.zeros((len(Tally._fields), len(self._moves.names))))
+        rates, tuning = warmup.adapted_rates(self._moves.steps, tally), {}
+        for name in context.parents:
+            tree = start.values[name]
+            tuning[name] = Tuning(tree, jnp.ones(()), rates, empty_guide(len(tree.taxa)))
+        split = Split(jnp.array(warmup.FEWEST_SWEEPS, float), jnp.ones((), int), jnp.ones(()))
+        return Replica(hmc, context, tuning, split, dict.fromkeys(tuning, tally), jnp.ones(()))
+
+    def step(self, rng_key: Array, replica: Replica) -> Replica:
+        hmc, context, tunings, split, tallies, _ = replica
+        discrete_key, nuts_key, *keys = random.split(rng_key, 2 + len(tunings))
+        phase = warmup.phase_at(hmc.i, self.num_warmup)
+        point, done = Point(hmc.z, context, hmc.potential_energy), {}
+        for key, name in zip(keys, sorted(tunings), strict=True):
+            done[name] = Progress(point, tunings[name].guide, tallies[name], jnp.ones(()))
+            if len(tunings[name].reference.taxa) > 2:
+                done[name] = self._move_tree(key, name, done[name], replica, phase)
+            point = done[name].point
+        if context.discrete:
+            point = update_discrete(discrete_key, self.model, point)
+
+        # NUTS counts on taking every step of warm-up.
+        is_due = (hmc.i < self.num_warmup) | (hmc.i % split.nuts_interval == 0)
+        take, skip = partial(self._take_nuts_step, nuts_key, phase), _skip_nuts_step
+        hmc, context = lax.cond(is_due, take, skip, hmc, point)
+
+        accept_prob = jnp.mean(jnp.array([tree.accept_prob for tree in done.values()] or [1.0]))
+        tunings = {name: tunings[name]._replace(guide=done[name].guide) for name in done}
+        tallies = {name: done[name].tally for name in done}
+        return self._tuned(Replica(hmc, context, tunings, split, tallies, accept_prob), done, phase)
+
+    def _move_tree(
+        self, rng_key: Array, name: str, progress: Progress, replica: Replica, phase: warmup.Phase
+    ) -> Progress:
+        tuning, moves = replica.tuning[name], self._moves
+        surrogate = Surrogate(self.model, name, progress.point, tuning.reference)
+        keys = random.split(rng_key, 1 + len(moves.custom)) if moves.custom else [rng_key]
+        if moves.steps:
+            sweeps = jnp.maximum(replica.split.sweeps, phase.fewest_sweeps)
+            steps = self._num_moves or sweeps * warmup.steps_in_sweep(len(tuning.reference.taxa))
+            progress = take_blocks(keys[0], surrogate, progress, moves, tuning, steps, phase)
+        for i, move in enumerate(moves.custom):
+            point, accepted = try_custom_move(keys[1 + i], surrogate.site, move, progress.point)
+            work = move.repeats * len(tuning.reference.taxa)
+            sums = zip(progress.tally, (move.repeats, move.repeats, accepted, work, 0), strict=True)
+            tally = Tally(*(total.at[len(moves.steps) + i].add(more) for total, more in sums))
+            progress = progress._replace(point=point, tally=tally)
+        return progress
+
+    def _take_nuts_step(
+        self, rng_key: Array, phase: warmup.Phase, hmc: HMCState, point: Point
+    ) -> tuple[HMCState, Any]:
+        position, context = point.position, point.context
+        if self._adapts_units:
+            position, context = with_adapted_units(position, context, hmc.z_grad, phase.rate)
+        return self.nuts.step(rng_key, hmc._replace(z=position), context), context
+
+    def _tuned(self, replica: Replica, done: dict[str, Progress], phase: warmup.Phase) -> Replica:
+        values, tunings = self.model.constrain(replica.hmc.z, replica.context), {}
+        if_tuning = partial(jax.tree.map, partial(jnp.where, phase.is_tuning))
+        for name, (reference, block_length, rates, guide) in replica.tuning.items():
+            if self._num_moves is None:
+                accept_prob = done[name].accept_prob
+                block_length = warmup.adapted_block_length(block_length, accept_prob, phase.rate)
+            new = values[name], warmup.adapted_rates(self._moves.steps, replica.tallies[name])
+            reference, rates = if_tuning(new, (reference, rates))
+            tunings[name] = Tuning(reference, block_length, rates, guide)
+        need, activity = self._need_for_nuts(replica), self._activity(replica)
+        split = warmup.adapted_split(
+            replica.split, replica.hmc.num_steps, need, activity, phase.rate
+        )
+        return replica._replace(
+            tuning=tunings,
+            split=if_tuning(split, replica.split),
+            tallies=jax.tree.map(lambda total: total * ~phase.is_last, replica.tallies),
+        )
+
+    def _need_for_nuts(self, replica: Replica) -> Any:
+        """The tour moves lengths well, unless the rest of the model makes its blocks short."""
+        tunings = replica.tuning.values()
+        only_trees = tunings and replica.hmc.z.keys() == replica.tuning.keys()
+        is_toured = all(len(tuning.reference.taxa) > 2 for tuning in tunings)
+        if not (only_trees and is_toured and self._moves.moves_lengths) or self._num_moves:
+            return 1.0
+        return 1 - jnp.array([tuning.block_length for tuning in tunings]).min()
+
+    def _activity(self, replica: Replica) -> Any:
+        """About how many accepted moves a sweep has that change the topology."""
+        changes_topology = np.array([name != "length" for name in self._moves.names])
+        total = 0.0
+        for name, tally in replica.tallies.items():
+            rates = jnp.zeros(len(changes_topology)).at[: len(self._moves.steps)]
+            per_step = rates.set(replica.tuning[name].rates) * tally.accepted / (tally.attempts + 1)
+            sweep = warmup.steps_in_sweep(len(replica.tuning[name].reference.taxa))
+            total += sweep * per_step @ changes_topology
+        return total
+
+
+def _skip_nuts_step(hmc: HMCState, point: Point) -> tuple[HMCState, Any]:
+    """The gradient goes stale, but a step refreshes it first."""
+    idle = {"num_steps": 0 * hmc.num_steps, "diverging": jnp.zeros_like(hmc.diverging)}
+    moved = {"z": point.position, "potential_energy": point.potential_energy}
+    return hmc._replace(i=hmc.i + 1, **moved, **idle), point.context

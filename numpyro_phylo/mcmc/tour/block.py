@@ -1,0 +1,114 @@
+"""A block of moves, as one compiled call."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from numpyro_phylo.compiled import ffi, random
+from numpyro_phylo.compiled.language import by_reference, compiled
+from numpyro_phylo.mcmc.state import Tally
+from numpyro_phylo.mcmc.tour import links, partials, places, steps
+from numpyro_phylo.mcmc.tour.clades import index_memory, taxon_keys
+from numpyro_phylo.mcmc.tour.guide import Guide, notes_memory, record
+from numpyro_phylo.mcmc.tour.jump import region_memory
+from numpyro_phylo.mcmc.tour.messages import Messages, ledger_memory
+from numpyro_phylo.mcmc.tour.packing import Buffers, Packed
+from numpyro_phylo.mcmc.tour.scout import scout
+from numpyro_phylo.mcmc.tour.walk import Walk
+from numpyro_phylo.target.surrogate import LengthTable
+from numpyro_phylo.trees.traversal import canonical_numbering
+from numpyro_phylo.trees.tree import Tree
+
+
+class Plan(NamedTuple):
+    moves: tuple[Any, ...]
+    rates: Any  # How often a step attempts each.
+    num_steps: Any
+    step_size: Any
+    is_learning: Any = False  # Whether the guide records about one tree in each sweep.
+    num_scouts: Any = 0
+
+
+class Outcome(NamedTuple):
+    tree: Tree
+    gain: Array  # How much higher the surrogate's log density is.
+    guide: Guide
+    tally: Tally
+
+
+class _Memory(NamedTuple):
+    links: Any
+    buffers: Any
+    labels: Any
+    ledger: Any
+    clade_index: Any
+    places: Any
+    region: Any
+    notes: Any
+
+
+def run_block(
+    seed: Array,
+    tree: Tree,
+    plan: Plan,
+    surrogate: tuple[LengthTable, Packed, Buffers],
+    guide: Guide,
+    tally: Tally,
+) -> Outcome:
+    size, (prior, packed, buffers) = tree.num_nodes, surrogate
+    memory = _Memory(
+        links.links_memory(size),
+        buffers,
+        partials.labels_memory(buffers.pool.shape[0]),
+        ledger_memory(size, buffers.pool.shape[0]),
+        index_memory(size),
+        places.places_memory(size),
+        region_memory(),
+        notes_memory(size),
+    )
+    kinds = (size, np.int32), (size, np.float64), (1, np.float64)
+    result = tuple(jax.ShapeDtypeStruct((length,), dtype) for length, dtype in kinds)
+    given = tree.parent, tree.branch_lengths, taxon_keys(len(tree.taxa))
+    (parent, lengths, gain), guide, tally, _ = ffi.call(
+        _run_block, (seed, given, plan, prior, packed), (result, guide, tally, memory)
+    )
+    return Outcome(Tree(*canonical_numbering(parent, lengths), tree.taxa), gain[0], guide, tally)
+
+
+@compiled
+def _run_block(
+    seed: Any,
+    given: Any,
+    plan: Plan,
+    prior: LengthTable,
+    packed: Packed,
+    result: Any,
+    guide: Guide,
+    counts: Tally,
+    memory: _Memory,
+) -> None:
+    parent, lengths, keys = given
+    arrays = by_reference(packed), by_reference(memory.buffers), by_reference(memory.labels)
+    tree, pool = by_reference(memory.links), by_reference(partials.Partials(*arrays, keys, 0.0))
+    books = by_reference(memory.ledger), by_reference(memory.clade_index)
+    shared = tree, pool, by_reference(Messages(tree, pool, *books)), by_reference(prior)
+    scratch = by_reference(memory.places), by_reference(memory.region)
+    rng, notes = by_reference(random.Generator(seed)), by_reference(memory.notes)
+    scalars = plan.step_size, 1.0, False, np.intp(0), np.intp(0), 0.0, 0.0, 0.0, 0.0
+    walk = by_reference(Walk(*shared, by_reference(guide), *scratch, rng, *scalars))
+    partials.reset(pool)
+    places.reset(walk.places)
+
+    for _ in range(plan.num_scouts):
+        steps.start(walk, parent, lengths)
+        scout(walk, notes)
+    steps.start(walk, parent, lengths)
+    walk.is_learning, tally = plan.is_learning, by_reference(counts)
+    for _ in range(plan.num_steps):
+        steps.take_step(walk, plan.moves, plan.rates, tally)
+        if plan.is_learning and random.below(rng, 2 * len(lengths)) == 0:
+            record(walk, notes, False)
+    links.export(tree, result[0], result[1])
+    result[2][0] = walk.gain

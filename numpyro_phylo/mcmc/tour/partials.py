@@ -1,0 +1,220 @@
+"""Arithmetic on buffers of partial likelihoods, each named by its row in the pool.
+
+A buffer also knows which taxa lie behind it, and the log of all that it has been scaled by.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from numpyro_phylo.compiled.language import compiled, inlined
+from numpyro_phylo.compiled.memory import (
+    broadcast_tile,
+    filled,
+    lanes,
+    scalars_of,
+    tiles_of,
+    vectors_of,
+)
+from numpyro_phylo.compiled.vectors import (
+    TILE,
+    exponent,
+    if_positive,
+    log,
+    minimum,
+    power_of_two,
+    sum_lanes,
+    sum_rows,
+)
+from numpyro_phylo.mcmc.tour.clades import NO_KEY
+from numpyro_phylo.mcmc.tour.links import NO_NODE
+from numpyro_phylo.pruning import blocks
+from numpyro_phylo.pruning.blocks import Operand, tile_at
+
+#: The buffer that holds ones.
+ONES = 0
+# Sums of logs move to 64 bits this often, before their rounding error can build up.
+_COLUMNS_PER_SUM = 4
+# Three buffers this small still leave 32 bits room for the changes between them.
+_SMALL = 2.0**-16
+
+
+class Labels(NamedTuple):
+    """One entry for each buffer."""
+
+    log_scale: Any
+    key: Any
+    tip: Any  # A tip's buffer holds a table that its codes look up, if there are few states.
+
+
+def labels_memory(num_buffers: int) -> Labels:
+    dtypes = np.float64, np.uint64, np.int32
+    return Labels(*(jax.ShapeDtypeStruct((num_buffers,), dtype) for dtype in dtypes))
+
+
+class Partials(NamedTuple):
+    """Pass it `by_reference`, as its own fields are."""
+
+    packed: Any
+    buffers: Any
+    labels: Any
+    taxon_keys: Any
+    work: float  # Passes over the patterns so far.
+
+
+@compiled
+def reset(partials: Any) -> None:
+    ones = partials.buffers.pool[ONES]
+    for i in range(len(ones)):
+        ones[i] = 1.0
+    _label(partials, ONES, 0.0, NO_KEY, NO_NODE)
+
+
+@inlined
+def _label(partials: Any, buffer: int, log_scale: float, key: Any, tip: int) -> None:
+    labels = partials.labels
+    labels.log_scale[buffer], labels.key[buffer], labels.tip[buffer] = log_scale, key, tip
+
+
+@compiled
+def carry(partials: Any, out: int, left: int, right: int, length: float) -> None:
+    """Join two messages and carry them along a branch."""
+    packed, labels = partials.packed, partials.labels
+    for part in range(len(packed.tiles)):
+        tiles, columns = packed.tiles[part], packed.columns[part]
+        for category in range(packed.categories[part]):
+            blocks.propagate(
+                _start(partials, out, part) + category * tiles * columns,
+                _transition_matrix(partials, part, category, length),
+                _operand(partials, left, part, category),
+                _operand(partials, right, part, category),
+                tiles,
+                columns,
+            )
+    log_scale = labels.log_scale[left] + labels.log_scale[right]
+    _label(partials, out, log_scale, labels.key[left] ^ labels.key[right], NO_NODE)
+    partials.work += 1
+
+
+@compiled
+def carry_from_tip(partials: Any, out: int, tip: int, length: float) -> None:
+    packed = partials.packed
+    _label(partials, out, 0.0, partials.taxon_keys[tip], tip)
+    for part in range(len(packed.tiles)):
+        tiles, width, columns = packed.tiles[part], packed.table_columns[part], packed.columns[part]
+        indicators, is_table = tiles_of(packed.indicators[part]), _keeps_tables(partials, part)
+        for category in range(packed.categories[part]):
+            matrix = _transition_matrix(partials, part, category, length)
+            block = _operand(partials, out, part, category).tiles
+            table = block if is_table else tiles_of(partials.buffers.table)
+            blocks.propagate(table, matrix, indicators, None, tiles, width)
+            if not is_table:
+                source = Operand(table, width, _codes(partials, tip, part))
+                blocks.write_out(block, source, tiles, columns)
+    partials.work += 0.25
+
+
+@compiled
+def score(partials: Any, first: int, second: int, third: int) -> float:
+    """The log likelihood of the tree in which these three messages meet."""
+    packed, log_scale = partials.packed, partials.labels.log_scale
+    total = log_scale[first] + log_scale[second] + log_scale[third]
+    for part in range(len(packed.tiles)):
+        columns, freqs = packed.columns[part], scalars_of(packed.freqs[part])
+        weights, tiles = _weights(partials, part), packed.categories[part] * packed.tiles[part]
+        a, b = _operand(partials, first, part, 0), _operand(partials, second, part, 0)
+        c = _operand(partials, third, part, 0)
+        for start in range(0, columns, _COLUMNS_PER_SUM):
+            terms = filled(weights, 0.0)
+            for column in range(start, min(start + _COLUMNS_PER_SUM, columns)):
+                sums = filled(a.tiles, 0.0)
+                for i in range(tiles):
+                    joined = tile_at(a, i, column, columns) * tile_at(b, i, column, columns)
+                    last = broadcast_tile(freqs + TILE * i) * tile_at(c, i, column, columns)
+                    sums += joined * last
+                terms += weights[column] * log(sum_rows(sums))
+            total += sum_lanes(terms)
+    partials.work += 1
+    return total
+
+
+@compiled
+def rescale(partials: Any, buffer: int) -> None:
+    """Where some pattern has become small, bring each to between a half and one."""
+    packed, labels = partials.packed, partials.labels
+    for part in range(len(packed.tiles) if labels.tip[buffer] == NO_NODE else 0):
+        block, weights = _start(partials, buffer, part), _weights(partials, part)
+        tiles, columns = packed.categories[part] * packed.tiles[part], packed.columns[part]
+        smallest = filled(weights, 1.0)
+        for column in range(columns):
+            smallest = minimum(smallest, _state_sum(block + column, tiles, columns))
+        if not sum_lanes(if_positive(_SMALL - smallest, 1.0, 0.0)):
+            continue
+        for column in range(columns):
+            bits = exponent(_state_sum(block + column, tiles, columns)) + 1.0
+            labels.log_scale[buffer] += math.log(2) * sum_lanes(weights[column] * bits)
+            for i in range(tiles):
+                block[i * columns + column] *= power_of_two(0.0 - bits)
+
+
+@inlined
+def _state_sum(column: Any, tiles: int, columns: int) -> Any:
+    total = column[0]
+    for i in range(1, tiles):
+        total += column[i * columns]
+    return sum_rows(total)
+
+
+@inlined
+def _keeps_tables(partials: Any, part: int) -> bool:
+    """With more states, a product reads each tile many times, and looking it up costs more."""
+    return partials.packed.tiles[part] == 1
+
+
+@inlined
+def _start(partials: Any, buffer: int, part: int) -> Any:
+    pool = partials.buffers.pool
+    row = scalars_of(pool) + buffer * pool.shape[1]
+    return tiles_of(row) + partials.packed.first_tile[part]
+
+
+@inlined
+def _codes(partials: Any, tip: int, part: int) -> Any:
+    packed = partials.packed
+    first = packed.first_column[part] * lanes(vectors_of(packed.weights))
+    return scalars_of(packed.codes) + (tip * packed.codes.shape[1] + first)
+
+
+@inlined
+def _weights(partials: Any, part: int) -> Any:
+    return vectors_of(partials.packed.weights) + partials.packed.first_column[part]
+
+
+@inlined
+def _operand(partials: Any, buffer: int, part: int, category: int) -> Operand:
+    packed, tip = partials.packed, partials.labels.tip[buffer]
+    width = packed.table_columns[part] if tip != NO_NODE and _keeps_tables(partials, part) else 0
+    offset = category * packed.tiles[part] * (width or packed.columns[part])
+    return Operand(_start(partials, buffer, part) + offset, width, _codes(partials, tip, part))
+
+
+@compiled
+def _transition_matrix(partials: Any, part: int, category: int, length: float) -> Any:
+    """`Spectrum.exponential`, in a buffer that the next call reuses."""
+    packed, matrix = partials.packed, scalars_of(partials.buffers.matrix)
+    states, terms = TILE * packed.tiles[part], packed.terms[part]
+    entries = scalars_of(partials.buffers.exact_matrix)
+    exact, projectors = vectors_of(entries), vectors_of(packed.projectors[part])
+    size = states * states // lanes(exact)
+    blocks.fill(exact, size, 0.0)
+    for term in range(terms):
+        step = math.expm1(packed.exponents[part, category * terms + term] * length)
+        for i in range(size):
+            exact[i] += projectors[term * size + i] * step
+    for i in range(states * states):
+        matrix[i] = abs(entries[i])
+    for i in range(0, states * states, states + 1):
+        matrix[i] = abs(entries[i] + 1.0)
+    return matrix

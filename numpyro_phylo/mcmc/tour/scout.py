@@ -1,0 +1,31 @@
+"""A scout looks for other peaks: it melts a copy of the tree, cools it, and tells the guide."""
+
+import math
+from typing import Any
+
+from numpyro_phylo.compiled import random
+from numpyro_phylo.compiled.language import compiled
+from numpyro_phylo.mcmc.tour.guide import record
+from numpyro_phylo.mcmc.tour.interchange import Interchange
+from numpyro_phylo.mcmc.tour.length import LengthStep
+from numpyro_phylo.mcmc.tour.regraft import GibbsRegraft
+from numpyro_phylo.mcmc.tour.steps import take_step
+
+# At its hottest, the data are worth a number of sites between these.
+_FEWEST_SITES, _MOST_SITES, _HIGHEST_POWER = 20.0, 400.0, 0.5
+_COOLING_SWEEPS, _SETTLING_SWEEPS, _RECORDED_SWEEPS = 20, 3, 7
+_RATES, _RADIUS = (1.0, 1.0, 0.15), 8
+
+
+@compiled
+def scout(walk: Any, notes: Any) -> None:
+    step_size, moves = walk.step_size, (LengthStep(), Interchange(), GibbsRegraft(_RADIUS))
+    sites = _FEWEST_SITES * (_MOST_SITES / _FEWEST_SITES) ** random.uniform(walk.rng)
+    hottest = min(sites * step_size**2, _HIGHEST_POWER * random.uniform(walk.rng) ** 0.5)
+    for sweep in range(-_COOLING_SWEEPS, _SETTLING_SWEEPS + _RECORDED_SWEEPS):
+        walk.power = hottest ** (max(-sweep, 0) / _COOLING_SWEEPS)
+        walk.step_size = step_size / math.sqrt(walk.power)
+        for _ in range(2 * len(walk.links.order) - 2):
+            take_step(walk, moves, _RATES, None)
+        if sweep >= _SETTLING_SWEEPS:
+            record(walk, notes, True)
