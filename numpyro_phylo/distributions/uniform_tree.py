@@ -1,22 +1,19 @@
 """Trees whose unrooted topologies are all equally likely."""
 
 import math
-from collections.abc import Iterable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax, random
-from numpyro.distributions import Distribution, Exponential
+from jax.typing import ArrayLike
 
-from numpyro_phylo.distributions.branch_lengths import BranchLengthPrior, IndependentLengths
-from numpyro_phylo.distributions.tree_distribution import LengthTerms, TreeDistribution
+from numpyro_phylo.distributions.separable_tree import SeparableTree
 from numpyro_phylo.trees.traversal import canonical_numbering
 from numpyro_phylo.trees.tree import Tree
 
 
-class UniformTree(TreeDistribution):
+class UniformTree(SeparableTree):
     """Each of the (2n - 5)!! unrooted binary topologies is equally likely.
 
     :param taxa: the names of the tips.
@@ -28,42 +25,11 @@ class UniformTree(TreeDistribution):
     5
     """
 
-    pytree_data_fields = ("lengths",)
+    def sample_topologies(self, key: Array, sample_shape: tuple[int, ...]) -> Array:
+        return _random_topologies(key, len(self.taxa), sample_shape)
 
-    def __init__(
-        self,
-        taxa: Iterable[str],
-        branch_length: Distribution | BranchLengthPrior | None = None,
-        *,
-        validate_args: bool | None = None,
-    ) -> None:
-        if not isinstance(branch_length, BranchLengthPrior):
-            branch_length = IndependentLengths(branch_length or Exponential(10.0))
-        self.lengths = branch_length
-        super().__init__(taxa, validate_args=validate_args)
-
-    @property
-    def length_support(self) -> Any:
-        return self.lengths.support
-
-    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Tree:
-        topology_key, length_key = random.split(key)
-        parent = _random_topologies(topology_key, len(self.taxa), sample_shape)
-        lengths = self.sample_lengths(length_key, parent.shape[-1] - 1, sample_shape)
-        return Tree(parent, lengths, self.taxa)
-
-    def sample_lengths(self, key: Array, num_branches: int, sample_shape: tuple[int, ...]) -> Array:
-        return self.lengths.sample(key, len(self.taxa), num_branches, sample_shape)
-
-    def log_prob(self, value: Tree) -> Array:
-        log_num_topologies = np.log(np.arange(1, 2 * len(self.taxa) - 4, 2)).sum()
-        return self.log_prob_given_topology(self.conform(value)) - log_num_topologies
-
-    def log_prob_given_topology(self, tree: Tree) -> Array:
-        return self.lengths.log_prob(tree.branch_lengths, len(self.taxa))
-
-    def length_terms(self, lengths: Array) -> LengthTerms:
-        return self.lengths.terms(lengths, len(self.taxa))
+    def topology_log_prob(self, tree: Tree) -> ArrayLike:
+        return -np.log(np.arange(1, 2 * len(self.taxa) - 4, 2)).sum()
 
 
 @jax.jit(static_argnums=(1, 2))
