@@ -7,8 +7,10 @@ from numpyro_phylo.diagnostics.consensus import consensus
 from numpyro_phylo.diagnostics.drawing import draw_tree
 from numpyro_phylo.diagnostics.from_arviz import from_arviz
 from numpyro_phylo.diagnostics.to_arviz import to_arviz
+from numpyro_phylo.diagnostics.tree_ess import tree_ess
 from numpyro_phylo.distributions.branch_lengths import GammaDirichlet
 from numpyro_phylo.distributions.phylo_ctmc import PhyloCTMC
+from numpyro_phylo.distributions.sbn import SBN
 from numpyro_phylo.distributions.tree_distribution import TreeDistribution
 from numpyro_phylo.distributions.uniform_tree import UniformTree
 from numpyro_phylo.evolution.amino_acids import JTT, LG, WAG
@@ -20,6 +22,7 @@ from numpyro_phylo.io.alignments import read_alignment, write_alignment
 from numpyro_phylo.io.trees import parse_newick, read_tree, read_trees, write_trees
 from numpyro_phylo.mcmc.moves import Regraft, Walker
 from numpyro_phylo.mcmc.tree_nuts import TreeNUTS
+from numpyro_phylo.subsplits.dag import SubsplitDAG
 from numpyro_phylo.target.fixed_topology import FixedTopology
 from numpyro_phylo.trees.reshaping import unrooted
 from numpyro_phylo.trees.splits import split_frequencies
@@ -36,6 +39,7 @@ __all__ = [
     "K80",
     "LG",
     "PROTEIN",
+    "SBN",
     "TN93",
     "WAG",
     "Alignment",
@@ -52,6 +56,7 @@ __all__ = [
     "Regraft",
     "ReversibleModel",
     "SiteRates",
+    "SubsplitDAG",
     "Tree",
     "TreeDistribution",
     "TreeNUTS",
@@ -68,6 +73,7 @@ __all__ = [
     "split_frequencies",
     "stack_trees",
     "to_arviz",
+    "tree_ess",
     "unrooted",
     "write_alignment",
     "write_trees",

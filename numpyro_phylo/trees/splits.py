@@ -183,6 +183,13 @@ def _distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return order[is_new], numbers
 
 
+def distinct_sets(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One row of each kind, ignoring the order within rows, and the number of each row's kind."""
+    rows = np.ascontiguousarray(np.sort(rows, axis=1))
+    whole_rows = rows.view(f"V{rows[0].nbytes}").ravel()
+    return np.unique(whole_rows, return_index=True, return_inverse=True)[1:]
+
+
 def split_frequencies(
     trees: Tree | Iterable[Tree], min_frequency: float = 0.0
 ) -> dict[frozenset[str], float]:

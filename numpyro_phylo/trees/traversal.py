@@ -32,7 +32,7 @@ def postorder(parent: Array) -> Array:
     return jnp.argsort(sizes[:-1])
 
 
-def _sum_paths(parent: Array, values: Array) -> Array:
+def sum_paths(parent: Array, values: Array) -> Array:
     """Add to the value of each node those of all nodes above it."""
 
     def double(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -61,7 +61,7 @@ def depth_first(parent: Array) -> Visits:
     # How many nodes lie under a node's earlier siblings.
     offsets = jnp.zeros_like(sizes).at[by_family].set((before - before[eldest]) * (families >= 0))
     steps = jnp.stack([offsets, offsets > 0, nodes == nodes[-1]], axis=1)
-    starts, slots, roots = _sum_paths(parent, steps).T
+    starts, slots, roots = sum_paths(parent, steps).T
     order = jnp.argsort((starts + sizes)[:-1])
     return Visits(order, slots[order], offsets[order] == 0, sizes[order] == 1, roots[order] > 0)
 

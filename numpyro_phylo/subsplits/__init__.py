@@ -1,0 +1,1 @@
+"""Subsplit DAGs, and the distributions over topologies that they carry."""
