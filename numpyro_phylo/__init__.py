@@ -21,6 +21,8 @@ from numpyro_phylo.evolution.substitution import F81, GTR, Mk, RateMatrix, Rever
 from numpyro_phylo.io.alignments import read_alignment, write_alignment
 from numpyro_phylo.io.trees import parse_newick, read_tree, read_trees, write_trees
 from numpyro_phylo.mcmc.moves import CustomMove, GuidedRegraft, Jump, Regraft, Walker
+from numpyro_phylo.mcmc.summary import move_summary
+from numpyro_phylo.mcmc.threads import all_cores
 from numpyro_phylo.mcmc.tree_nuts import TreeNUTS
 from numpyro_phylo.subsplits.dag import SubsplitDAG
 from numpyro_phylo.target.fixed_topology import FixedTopology
@@ -65,10 +67,12 @@ __all__ = [
     "TreeNUTS",
     "UniformTree",
     "Walker",
+    "all_cores",
     "codon_frequencies",
     "consensus",
     "draw_tree",
     "from_arviz",
+    "move_summary",
     "parse_newick",
     "read_alignment",
     "read_tree",

@@ -15,17 +15,24 @@ from jax import random
 from numpyro.infer import MCMC
 
 import numpyro_phylo as phylo
+from examples.custom_move import swap_taxa
 from tests.mcmc import small_models
 from tests.mcmc.enumeration import MAX_Z, enumerated_means, z_scores
 
-MOVES = {
-    "default": None,
-    "interchange": [phylo.Walker(lengths=False)],
-    "walker": [phylo.Walker()],
-    "regraft": [phylo.Regraft(rate=0.5)],
+SAMPLERS = {
+    "default": {},
+    "interchange": {"moves": [phylo.Walker(lengths=False)]},
+    "walker": {"moves": [phylo.Walker()]},
+    "regraft": {"moves": [phylo.Regraft(0.5, radius=None)]},
+    "near regraft": {"moves": [phylo.Regraft(0.5, radius=1)]},
+    "guided regraft": {"moves": [phylo.GuidedRegraft(1.0, radius=2)]},
+    # Jumps alone are refused, since they stay in the DAG. Here they do nearly all the moving.
+    "jump": {"moves": [phylo.Jump(2.0), phylo.Regraft(0.002)]},
+    "custom": {"moves": [phylo.CustomMove(swap_taxa, 3), phylo.Regraft(0.002)]},
+    "coupling": {"moves": [phylo.Walker()], "num_temperatures": 3},
 }
 EVERY_MOVE = "no_data", "with_data", "clade_factor", "parameter_depends_on_tree"
-DEFAULT_ONLY = (
+OTHERS = (
     "bounded_lengths",
     "scaled_and_masked_partitions",
     "variable_sites_only",
@@ -39,21 +46,24 @@ def main() -> int:
     parser.add_argument("--draws", type=int, default=100_000)
     draws = parser.parse_args().draws
     numpyro.enable_x64()
-    cases = [(name, num_taxa, MOVES) for name in EVERY_MOVE for num_taxa in (5, 6)]
-    cases += [(name, 5, {"default": None}) for name in DEFAULT_ONLY]
+    cases = [(name, num_taxa, SAMPLERS) for name in EVERY_MOVE for num_taxa in (5, 6)]
+    cases += [(name, 5, ["default", "coupling"]) for name in OTHERS]
     print("| Model | Taxa | Moves | Means | Largest z | RMS z |\n|" + " --- |" * 6)
     worst = 0.0
-    for name, num_taxa, move_sets in cases:
+    for name, num_taxa, labels in cases:
         model = partial(getattr(small_models, name), num_taxa)
         per_topology = draws if num_taxa == 5 else draws // 5
         exact = enumerated_means(model, small_models.data(num_taxa).taxa, per_topology)
-        for label, moves in move_sets.items():
-            kernel = phylo.TreeNUTS(model, moves)
+        for label in labels:
+            kernel = phylo.TreeNUTS(model, **SAMPLERS[label])
             mcmc = MCMC(kernel, num_warmup=1000, num_samples=draws, progress_bar=False)
             mcmc.run(random.key(1))
             z = np.abs([*z_scores(mcmc.get_samples(), exact).values()])
             rms, worst = np.sqrt(np.mean(z**2)), np.max([worst, *z])
-            print(f"| {name} | {num_taxa} | {label} | {len(z)} | {z.max():.1f} | {rms:.2f} |")
+            print(
+                f"| {name} | {num_taxa} | {label} | {len(z)} | {z.max():.1f} | {rms:.2f} |",
+                flush=True,
+            )
     return int(not worst < MAX_Z)
 
 

@@ -10,44 +10,26 @@ MrBayes starts from one of our draws, since from its own start it can stay on a 
 """
 
 import argparse
-import re
-import subprocess
 import tempfile
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import numpyro
-import numpyro.distributions as dist
 from jax import random
 from numpyro.diagnostics import effective_sample_size
 from numpyro.infer import MCMC
 
 import numpyro_phylo as phylo
+from benchmarks import mrbayes
+from benchmarks.cases import Case, gtr_gamma
 
 PAIRS = "A<->C", "A<->G", "A<->T", "C<->G", "C<->T", "G<->T"
 
 
-def model(genes):
-    sizes = np.array([gene.num_sites for gene in genes])
-    tree = numpyro.sample("tree", phylo.UniformTree(genes[0].taxa, phylo.GammaDirichlet()))
-    shares = numpyro.sample("shares", dist.Dirichlet(jnp.ones(len(genes))))
-    speed = numpyro.deterministic("speed", shares * sizes.sum() / sizes)
-    with numpyro.plate("genes", len(genes)):
-        rates = numpyro.sample("rates", dist.Dirichlet(jnp.ones(6)))
-        freqs = numpyro.sample("freqs", dist.Dirichlet(jnp.ones(4)))
-        shape = numpyro.sample("shape", dist.Exponential(1.0))
-    for i, gene in enumerate(genes):
-        substitution, site_rates = phylo.GTR(rates[i], freqs[i]), phylo.GammaRates(shape[i], 4)
-        sites = phylo.PhyloCTMC(tree, substitution, gene.num_sites, site_rates, speed[i])
-        numpyro.sample(f"gene {i}", sites, obs=gene)
-
-
-def run_ours(alignment, ranges, draws):
-    genes = [alignment.select_sites(slice(first - 1, last)) for first, last in ranges]
-    options = {"num_chains": 2, "chain_method": "sequential", "progress_bar": False}
-    mcmc = MCMC(phylo.TreeNUTS(model), num_warmup=500, num_samples=draws, **options)
+def run_ours(genes, draws):
+    options = {"num_chains": 2, "chain_method": phylo.all_cores, "progress_bar": False}
+    mcmc = MCMC(phylo.TreeNUTS(gtr_gamma), num_warmup=500, num_samples=draws, **options)
     mcmc.run(random.key(0), genes)
     samples = mcmc.get_samples(group_by_chain=True)
     series = {"TL{all}": samples["tree_length"]}
@@ -69,27 +51,20 @@ def start_values(draw):
     return " ".join(values)
 
 
-def run_mrbayes(program, alignment, ranges, generations, start, folder):
-    matrix = "\n".join(f"{name} {text}" for name, text in alignment.sequences().items())
-    charsets = "\n".join(f"charset g{i} = {a}-{b};" for i, (a, b) in enumerate(ranges))
-    newick = start["tree"].to_newick().replace("'", "")  # MrBayes takes no quoted names here.
-    (folder / "run.nex").write_text(f"""#NEXUS
-        begin data; dimensions ntax={len(alignment.taxa)} nchar={alignment.num_sites};
-        format datatype=dna gap=- missing=?; matrix\n{matrix}\n; end;
-        begin trees; tree start = [&U] {newick} end;
-        begin mrbayes; set autoclose=yes seed=1 swapseed=1;\n{charsets}
-        partition genes = {len(ranges)}: {",".join(f"g{i}" for i in range(len(ranges)))};
-        set partition=genes; lset applyto=(all) nst=6 rates=gamma;
-        unlink revmat=(all) statefreq=(all) shape=(all); prset applyto=(all) ratepr=variable;
+def run_mrbayes(program, genes, generations, start, folder):
+    tree = start["tree"]
+    newick = phylo.Tree(tree.parent, tree.branch_lengths, mrbayes.names(tree.taxa)).to_newick()
+    commands = f"""set seed=1 swapseed=1; {mrbayes.BEAGLE}
         mcmcp ngen={generations} nruns=2 nchains=1 samplefreq=200 printfreq=100000;
-        startvals {start_values(start)}; mcmc; end;""")
-    subprocess.run([program, "run.nex"], cwd=folder, check=True, stdout=subprocess.DEVNULL)
-    logs = [np.loadtxt(folder / f"run.nex.run{i}.p", str, skiprows=1) for i in (1, 2)]
-    burn_in = len(logs[0]) // 4
-    values = np.stack([log[1 + burn_in :] for log in logs]).astype(float)
-    runs = [phylo.read_trees(folder / f"run.nex.run{i}.t")[burn_in:] for i in (1, 2)]
-    trees = phylo.stack_trees(runs).with_taxa(alignment.taxa)
-    return dict(zip(logs[0][0], values.transpose(2, 0, 1), strict=True)), trees
+        startvals {start_values(start)}; mcmc;"""
+    trees = f"begin trees; tree start = [&U] {newick} end;"
+    mrbayes.run(program, mrbayes.script(genes, gtr_gamma, commands, trees), folder)
+    runs, logs = zip(
+        *(mrbayes.read_logs(folder / f"run.nex.run{i}", tree.taxa) for i in (1, 2)), strict=True
+    )
+    kept = slice(len(runs[0]) // 4, None)
+    series = {name: np.stack([log[name][kept] for log in logs]) for name in logs[0]}
+    return series, phylo.stack_trees(run[kept] for run in runs)
 
 
 def z_score(ours, theirs):
@@ -104,16 +79,14 @@ def main() -> int:
     parser.add_argument("partitions", type=Path)
     parser.add_argument("--mrbayes", default="mb")
     parser.add_argument("--generations", type=int, default=1_000_000)
-    parser.add_argument("--draws", type=int, default=3000)
+    parser.add_argument("--draws", type=int, default=10_000)
     options = parser.parse_args()
     numpyro.enable_x64()
-    alignment = phylo.read_alignment(options.alignment)
-    found = re.findall(r"=\s*(\d+)-(\d+)", options.partitions.read_text())
-    ranges = [(int(first), int(last)) for first, last in found]
-    ours, our_trees, start = run_ours(alignment, ranges, options.draws)
+    genes = Case(options.alignment, partitions=options.partitions).genes(Path())
+    ours, our_trees, start = run_ours(genes, options.draws)
     with tempfile.TemporaryDirectory() as folder:
         theirs, their_trees = run_mrbayes(
-            options.mrbayes, alignment, ranges, options.generations, start, Path(folder)
+            options.mrbayes, genes, options.generations, start, Path(folder)
         )
 
     print(f"Mean tree length: {ours['TL{all}'].mean():.3f}, MrBayes {theirs['TL{all}'].mean():.3f}")

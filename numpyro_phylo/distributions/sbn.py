@@ -48,3 +48,8 @@ class SBN(SeparableTree):
 
     def topology_log_prob(self, tree: Tree) -> Array:
         return self.dag.log_prob(tree)
+
+    def propose(self, key: Array, tree: Tree) -> tuple[Tree, Array]:  # type: ignore[override]
+        """A fresh topology under the same lengths. The DAG's trees may lie far apart."""
+        drawn = Tree(self.sample_topologies(key, ()), tree.branch_lengths, tree.taxa)
+        return drawn, self.topology_log_prob(tree) - self.topology_log_prob(drawn)

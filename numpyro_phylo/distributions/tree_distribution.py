@@ -1,7 +1,7 @@
 """What all distributions over trees share."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -44,6 +44,9 @@ class TreeDistribution(Distribution):
 
     #: The constraint on each branch length.
     length_support = constraints.positive
+
+    #: If moves may not connect its topologies, a proposal that does, as `CustomMove` takes.
+    propose: Callable[[Array, Tree], tuple[Tree, Array]] | None = None
 
     def __init__(self, taxa: Iterable[str], *, validate_args: bool | None = None) -> None:
         self.taxa = checked_taxa(taxa, type(self).__name__)

@@ -47,7 +47,7 @@ def coupled_step(
     swap_probs = jnp.nan_to_num(jnp.exp(jnp.minimum(log_ratios, 0.0)))
     is_tried = np.arange(len(swap_probs)) % 2 == cold.hmc.i % 2
     is_swapped = is_tried & (random.uniform(keys[0], swap_probs.shape) < swap_probs)
-    source = np.arange(len(powers)) + jnp.diff(jnp.pad(is_swapped.astype(int), 1))
+    source = jnp.arange(len(powers)) + jnp.diff(jnp.pad(is_swapped.astype(int), 1))
 
     gaps = -jnp.diff(jnp.log(powers)) * jnp.exp(phase.rate * (swap_probs - _TARGET_SWAP_PROB))
     ladder = jnp.exp(-jnp.pad(jnp.clip(gaps, _NARROWEST_GAP, _WIDEST_GAP), (1, 0)).cumsum())

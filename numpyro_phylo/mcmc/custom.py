@@ -22,7 +22,7 @@ def try_custom_move(
     def attempt(old: Point, key: Array) -> tuple[Point, Array]:
         proposal_key, accept_key = random.split(key)
         current = site.tree_at(old)
-        tree, log_ratio = _checked(move, move.propose(proposal_key, current), current)
+        tree, log_ratio = checked_proposal(move, move.propose(proposal_key, current), current)
         new = site.moved(old, tree)
         log_ratio += site.log_density(new) - site.log_density(old)
         return metropolis(random.bits(accept_key, dtype=jnp.uint64), old, new, log_ratio)
@@ -31,7 +31,7 @@ def try_custom_move(
     return point, accept_probs.sum()
 
 
-def _checked(move: CustomMove, result: Any, current: Tree) -> tuple[Tree, Array]:
+def checked_proposal(move: CustomMove, result: Any, current: Tree) -> tuple[Tree, Array]:
     """Compiled code trusts its trees, so a faulty one must not reach it."""
     is_pair = isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], Tree)
     if not is_pair or jnp.shape(result[1]):
@@ -48,7 +48,8 @@ def _checked(move: CustomMove, result: Any, current: Tree) -> tuple[Tree, Array]
     lax.cond(is_valid, lambda: None, refuse)
     parent = jnp.where(is_valid, parent, current.parent)
     parent, lengths = _hung_beside_first_tip(parent, jnp.asarray(tree.branch_lengths, float))
-    return Tree(*canonical_numbering(parent, lengths), current.taxa), jnp.asarray(result[1], float)
+    parent, lengths = canonical_numbering(parent, lengths)
+    return Tree(parent, lengths, current.taxa), jnp.asarray(result[1], float)
 
 
 def _is_binary_tree(parent: Array) -> Array:

@@ -9,6 +9,7 @@ from jax import Array
 from numpyro_phylo.trees.tree import Tree
 
 _ANY_DISTANCE = 2**31
+_LENGTH_RATE = 0.5
 
 
 class Step(NamedTuple):
@@ -48,7 +49,7 @@ class Walker(Move):
         from numpyro_phylo.mcmc.tour.interchange import Interchange
         from numpyro_phylo.mcmc.tour.length import LengthStep
 
-        steps = [Step("length", LengthStep(), 1.0)] * bool(self.lengths)
+        steps = [Step("length", LengthStep(), _LENGTH_RATE)] * bool(self.lengths)
         return steps + [Step("interchange", Interchange(), None)] * bool(self.interchange)
 
 

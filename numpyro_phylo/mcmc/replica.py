@@ -14,11 +14,11 @@ from numpyro_phylo.mcmc import tuning as warmup
 from numpyro_phylo.mcmc.continuous import NUTSStep, with_adapted_units
 from numpyro_phylo.mcmc.custom import try_custom_move
 from numpyro_phylo.mcmc.discrete import update_discrete
-from numpyro_phylo.mcmc.moves import MoveSet
+from numpyro_phylo.mcmc.moves import CustomMove, MoveSet
 from numpyro_phylo.mcmc.start import Start
 from numpyro_phylo.mcmc.state import Point, Replica, Split, Tally, Tuning
 from numpyro_phylo.mcmc.tree_update import Progress, Surrogate, take_blocks
-from numpyro_phylo.target.model import Model
+from numpyro_phylo.target.model import Context, Model
 
 
 class ReplicaKernel:
@@ -45,38 +45,46 @@ class ReplicaKernel:
         for name in context.parents:
             tree = start.values[name]
             tuning[name] = Tuning(tree, jnp.ones(()), rates, empty_guide(len(tree.taxa)))
-        split = Split(jnp.array(warmup.FEWEST_SWEEPS, float), jnp.ones((), int), jnp.ones(()))
-        return Replica(hmc, context, tuning, split, dict.fromkeys(tuning, tally), jnp.ones(()))
+        split = Split(jnp.ones(()), jnp.ones((), int), jnp.ones(()))
+        tallies, spreads = dict.fromkeys(tuning, tally), self.nuts.first_spreads(hmc, context)
+        return Replica(hmc, context, tuning, split, spreads, tallies, jnp.ones(()))
 
     def step(self, rng_key: Array, replica: Replica) -> Replica:
-        hmc, context, tunings, split, tallies, _ = replica
+        hmc, context, tunings, split, spreads, tallies, _ = replica
         discrete_key, nuts_key, *keys = random.split(rng_key, 2 + len(tunings))
         phase = warmup.phase_at(hmc.i, self.num_warmup)
-        point, done = Point(hmc.z, context, hmc.potential_energy), {}
+        point, done, cost = Point(hmc.z, context, hmc.potential_energy), {}, 0
         for key, name in zip(keys, sorted(tunings), strict=True):
             done[name] = Progress(point, tunings[name].guide, tallies[name], jnp.ones(()))
             if len(tunings[name].reference.taxa) > 2:
-                done[name] = self._move_tree(key, name, done[name], replica, phase)
+                surrogate = Surrogate(self.model, name, point, tunings[name].reference)
+                done[name] = self._move_tree(key, surrogate, done[name], replica, phase)
+                cost += sum(partition.pruning_cost for partition in surrogate.partitions)
             point = done[name].point
         if context.discrete:
             point = update_discrete(discrete_key, self.model, point)
 
-        # NUTS counts on taking every step of warm-up.
-        is_due = (hmc.i < self.num_warmup) | (hmc.i % split.nuts_interval == 0)
+        is_due = self._is_nuts_due(replica)
         take, skip = partial(self._take_nuts_step, nuts_key, phase), _skip_nuts_step
-        hmc, context = lax.cond(is_due, take, skip, hmc, point)
+        hmc, context, spreads = lax.cond(is_due, take, skip, hmc, point, spreads)
 
         accept_prob = jnp.mean(jnp.array([tree.accept_prob for tree in done.values()] or [1.0]))
         tunings = {name: tunings[name]._replace(guide=done[name].guide) for name in done}
         tallies = {name: done[name].tally for name in done}
-        return self._tuned(Replica(hmc, context, tunings, split, tallies, accept_prob), done, phase)
+        replica = Replica(hmc, context, tunings, split, spreads, tallies, accept_prob)
+        return self._tuned(replica, done, cost, phase)
 
     def _move_tree(
-        self, rng_key: Array, name: str, progress: Progress, replica: Replica, phase: warmup.Phase
+        self,
+        rng_key: Array,
+        surrogate: Surrogate,
+        progress: Progress,
+        replica: Replica,
+        phase: warmup.Phase,
     ) -> Progress:
-        tuning, moves = replica.tuning[name], self._moves
-        surrogate = Surrogate(self.model, name, progress.point, tuning.reference)
-        keys = random.split(rng_key, 1 + len(moves.custom)) if moves.custom else [rng_key]
+        tuning, moves = replica.tuning[surrogate.site.name], self._moves
+        has_others = moves.custom or surrogate.prior_proposal
+        keys = random.split(rng_key, 2 + len(moves.custom)) if has_others else [rng_key]
         if moves.steps:
             sweeps = jnp.maximum(replica.split.sweeps, phase.fewest_sweeps)
             steps = self._num_moves or sweeps * warmup.steps_in_sweep(len(tuning.reference.taxa))
@@ -87,17 +95,31 @@ class ReplicaKernel:
             sums = zip(progress.tally, (move.repeats, move.repeats, accepted, work, 0), strict=True)
             tally = Tally(*(total.at[len(moves.steps) + i].add(more) for total, more in sums))
             progress = progress._replace(point=point, tally=tally)
+        if surrogate.prior_proposal:
+            move = CustomMove(surrogate.prior_proposal)
+            point, _ = try_custom_move(keys[-1], surrogate.site, move, progress.point)
+            progress = progress._replace(point=point)
         return progress
 
+    def _is_nuts_due(self, replica: Replica) -> Array:
+        i, interval = replica.hmc.i, replica.split.nuts_interval
+        # Masses are estimated at set iterations. Trees have none, and need only the last one.
+        in_warmup = 1 if replica.hmc.z.keys() - replica.tuning.keys() else warmup.TREE_NUTS_INTERVAL
+        interval = jnp.where(i < self.num_warmup, jnp.minimum(interval, in_warmup), interval)
+        return (i % interval == 0) | (i < min(20, self.num_warmup)) | (i == self.num_warmup - 1)
+
     def _take_nuts_step(
-        self, rng_key: Array, phase: warmup.Phase, hmc: HMCState, point: Point
-    ) -> tuple[HMCState, Any]:
+        self, rng_key: Array, phase: warmup.Phase, hmc: HMCState, point: Point, spreads: Any
+    ) -> tuple[HMCState, Context, Any]:
         position, context = point.position, point.context
         if self._adapts_units:
             position, context = with_adapted_units(position, context, hmc.z_grad, phase.rate)
-        return self.nuts.step(rng_key, hmc._replace(z=position), context), context
+        hmc, spreads = self.nuts.step(rng_key, hmc._replace(z=position), context, spreads)
+        return hmc, context, spreads
 
-    def _tuned(self, replica: Replica, done: dict[str, Progress], phase: warmup.Phase) -> Replica:
+    def _tuned(
+        self, replica: Replica, done: dict[str, Progress], cost: int, phase: warmup.Phase
+    ) -> Replica:
         values, tunings = self.model.constrain(replica.hmc.z, replica.context), {}
         if_tuning = partial(jax.tree.map, partial(jnp.where, phase.is_tuning))
         for name, (reference, block_length, rates, guide) in replica.tuning.items():
@@ -107,10 +129,11 @@ class ReplicaKernel:
             new = values[name], warmup.adapted_rates(self._moves.steps, replica.tallies[name])
             reference, rates = if_tuning(new, (reference, rates))
             tunings[name] = Tuning(reference, block_length, rates, guide)
-        need, activity = self._need_for_nuts(replica), self._activity(replica)
-        split = warmup.adapted_split(
-            replica.split, replica.hmc.num_steps, need, activity, phase.rate
-        )
+        times = [warmup.relaxation_time(tuning.guide) for tuning in tunings.values()]
+        demand = warmup.Demand(self._need_for_nuts(replica), jnp.array([0.0, *times]).max(), cost)
+        split = warmup.adapted_split(replica.split, replica.hmc.num_steps, demand, phase.rate)
+        if self._num_moves or not (times and self._moves.steps):
+            split = replica.split
         return replica._replace(
             tuning=tunings,
             split=if_tuning(split, replica.split),
@@ -122,24 +145,13 @@ class ReplicaKernel:
         tunings = replica.tuning.values()
         only_trees = tunings and replica.hmc.z.keys() == replica.tuning.keys()
         is_toured = all(len(tuning.reference.taxa) > 2 for tuning in tunings)
-        if not (only_trees and is_toured and self._moves.moves_lengths) or self._num_moves:
+        if not (only_trees and is_toured and self._moves.moves_lengths):
             return 1.0
         return 1 - jnp.array([tuning.block_length for tuning in tunings]).min()
 
-    def _activity(self, replica: Replica) -> Any:
-        """About how many accepted moves a sweep has that change the topology."""
-        changes_topology = np.array([name != "length" for name in self._moves.names])
-        total = 0.0
-        for name, tally in replica.tallies.items():
-            rates = jnp.zeros(len(changes_topology)).at[: len(self._moves.steps)]
-            per_step = rates.set(replica.tuning[name].rates) * tally.accepted / (tally.attempts + 1)
-            sweep = warmup.steps_in_sweep(len(replica.tuning[name].reference.taxa))
-            total += sweep * per_step @ changes_topology
-        return total
 
-
-def _skip_nuts_step(hmc: HMCState, point: Point) -> tuple[HMCState, Any]:
+def _skip_nuts_step(hmc: HMCState, point: Point, spreads: Any) -> tuple[HMCState, Context, Any]:
     """The gradient goes stale, but a step refreshes it first."""
     idle = {"num_steps": 0 * hmc.num_steps, "diverging": jnp.zeros_like(hmc.diverging)}
     moved = {"z": point.position, "potential_energy": point.potential_energy}
-    return hmc._replace(i=hmc.i + 1, **moved, **idle), point.context
+    return hmc._replace(i=hmc.i + 1, **moved, **idle), point.context, spreads

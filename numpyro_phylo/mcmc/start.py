@@ -20,7 +20,7 @@ from numpyro_phylo.mcmc.state import Point
 from numpyro_phylo.mcmc.tree_update import information
 from numpyro_phylo.target.model import Context, Model, Values
 from numpyro_phylo.target.sites import Site, Trace, is_latent, is_latent_tree, unwrap
-from numpyro_phylo.target.surrogate import find_partitions
+from numpyro_phylo.target.surrogate import Partition, find_partitions
 from numpyro_phylo.trees.reshaping import unrooted
 from numpyro_phylo.trees.tree import Tree
 
@@ -88,18 +88,11 @@ def _attempt(model: Model, wishes: Wishes, rng_key: Array, number: Array) -> Sta
             is_reversible &= partition.evolution.substitution.is_reversible()
         per_length = information(partitions, _LENGTH_WITHOUT_DATA)
         units[name] = jnp.asarray(1 / (4 * per_length))
-        taxa = trace[name]["value"].taxa
-        if name in given:
-            parent, lengths = given[name].parent, given[name].branch_lengths
-        elif len(taxa) == 2:
-            parent, lengths = trace[name]["value"].parent, np.full(1, _LENGTH_WITHOUT_DATA)
-        else:
-            from numpyro_phylo.mcmc.parsimony import parsimony_tree  # Loads Numba.
-
-            parent, changes = parsimony_tree(random.fold_in(tree_key, i), partitions, len(taxa))
-            lengths = (changes + 0.5) / per_length
+        key = random.fold_in(tree_key, i)
+        tree = given.get(name) or _own_tree(key, trace[name], partitions, per_length, number)
         # Lengths that are zero, negative or missing become that of half a substitution.
-        trees[name] = Tree(parent, jnp.where(lengths > 0, lengths, 0.5 / per_length), taxa)
+        lengths = jnp.where(tree.branch_lengths > 0, tree.branch_lengths, 0.5 / per_length)
+        trees[name] = Tree(tree.parent, lengths, tree.taxa)
 
     trace = model.trace_with(site_key, choose)
     values = {name: site["value"] for name, site in trace.items() if is_latent(site)}
@@ -109,6 +102,23 @@ def _attempt(model: Model, wishes: Wishes, rng_key: Array, number: Array) -> Sta
     energy, gradient = jax.value_and_grad(model.potential)(position, context)
     is_valid = jnp.isfinite(ravel_pytree((energy, gradient))[0]).all()
     return Start(Point(position, context, energy), gradient, values, is_valid, is_reversible)
+
+
+def _own_tree(
+    rng_key: Array, site: Site, partitions: list[Partition], per_length: Any, number: Array
+) -> Tree:
+    """A parsimony tree or, after the first try, what the prior proposes, if it does."""
+    from numpyro_phylo.mcmc.parsimony import parsimony_tree  # Loads Numba.
+
+    taxa, propose = site["value"].taxa, unwrap(site["fn"]).propose
+    if len(taxa) == 2:
+        return site["value"]
+    parent, changes = parsimony_tree(rng_key, partitions, len(taxa))
+    tree = Tree(parent, (changes + 0.5) / per_length, taxa)
+    if propose is None:
+        return tree
+    proposed = propose(random.fold_in(rng_key, 1), tree)[0]
+    return jax.tree.map(partial(jnp.where, number == 0), tree, proposed)
 
 
 def _any_tree(site: Site) -> Tree:

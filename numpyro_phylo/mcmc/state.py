@@ -48,6 +48,7 @@ class Replica(NamedTuple):
     context: Context
     tuning: dict[str, Tuning]
     split: Split
+    spreads: Any  # See `NUTSStep.first_spreads`.
     tallies: dict[str, Tally]
     block_accept_prob: Any  # The mean over this iteration's blocks of moves.
 

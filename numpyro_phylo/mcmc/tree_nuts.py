@@ -137,7 +137,9 @@ class TreeNUTS(MCMCKernel):
         if state.coupling is None:
             replica, coupling = self._kernel(model).step(key, state.replica), None
         else:
-            replica, coupling = coupled_step(key, self._kernel(model), *state[1:3])
+            replica, coupling = coupled_step(
+                key, self._kernel(model), state.replica, state.coupling
+            )
         z = self._to_z(model.constrain(replica.hmc.z, replica.context))
         return TreeNUTSState(z, replica, coupling, rng_key)
 
@@ -174,8 +176,8 @@ class TreeNUTS(MCMCKernel):
     def wrap_model(self, wrapper: Callable[..., Any]) -> "TreeNUTS":
         if self._num_temperatures > 1:
             raise ValueError(
-                "A block of Gibbs cannot have several temperatures: the other blocks would see only "
-                "the cold chain, and the posterior would be wrong."
+                "A block of Gibbs cannot have several temperatures: the other blocks would see "
+                "only the cold chain, and the posterior would be wrong."
             )
         kernel = copy.copy(self)
         kernel.model, kernel._is_gibbs_block = wrapper(self.model), True

@@ -11,6 +11,7 @@ from numpyro_phylo.mcmc.state import Point, Tally, Tuning
 from numpyro_phylo.mcmc.tuning import Phase
 from numpyro_phylo.target.coordinates import LengthCoordinates
 from numpyro_phylo.target.model import Model, coordinates_of
+from numpyro_phylo.target.sites import unwrap
 from numpyro_phylo.target.surrogate import Partition, UnseenSites, find_partitions, length_table
 from numpyro_phylo.trees.tree import Tree
 
@@ -67,6 +68,7 @@ class Surrogate:
         coordinates = coordinates_of(trace[name], point.context.units[name])
         self.site = TreeSite(model, name, reference.taxa, coordinates)
         self.prior, self.partitions = length_table(trace[name]), find_partitions(trace, name)
+        self.prior_proposal = unwrap(trace[name]["fn"]).propose
         if (power := point.context.power) is not None:
             self.partitions = [p._replace(weights=p.weights * power) for p in self.partitions]
 

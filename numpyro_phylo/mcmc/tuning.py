@@ -12,16 +12,23 @@ from numpyro_phylo.mcmc.state import Split, Tally
 # Shares of warm-up. The chain settles, then scouts go out while it learns, and then it learns
 # alone. The last tenth lets NUTS's step size settle.
 _SETTLED, _SCOUTED, _TUNED = 0.1, 0.5, 0.9
-_MOST_SCOUTS, _ITERATIONS_PER_SCOUT = 100, 4
+_MOST_SCOUTS, _ITERATIONS_PER_SCOUT = 64, 2
 # The guide wants so many trees, and gets one from each sweep.
-_TREES_TO_LEARN = 4000
-FEWEST_SWEEPS, _MOST_SWEEPS = 2.0, 16.0
+_TREES_TO_LEARN = 2000
+_FEWEST_SWEEPS, _MOST_SWEEPS = 1.0, 8.0
+# An iteration lasts about so many relaxation times of the splits.
+_RELAXATIONS = 2.0
 
 # Work, in passes over the site patterns.
-_TOPOLOGY_WORK, _STEP_WORK, _ATTEMPT_WORK, _LEAPFROG_WORK_PER_TAXON = 4.0, 7.0, 0.15, 8.0
-_SMALLEST_SHARE, _HIGHEST_RATE = 0.08, 8.0
-_SMALLEST_NUTS_SHARE = 0.04
+_TOPOLOGY_WORK, _STEP_WORK, _ATTEMPT_WORK, _LEAPFROG_WORK_PER_TAXON = 2.0, 4.0, 0.15, 8.0
+_SMALLEST_SHARE, _HIGHEST_RATE = 0.08, 16.0
+_SMALLEST_NUTS_SHARE = 0.02
+# Sites that only NUTS moves would better change in every draw. They wait one iteration for each
+# so many multiplications (about a millisecond) in a NUTS step, up to a limit.
+_COSTLY, _LONGEST_WAIT = 5e7, 8
 _TARGET_ACCEPT_PROB = 0.6
+#: In warm-up, if there is nothing else for NUTS to move.
+TREE_NUTS_INTERVAL = 8
 
 
 class Phase(NamedTuple):
@@ -35,7 +42,7 @@ class Phase(NamedTuple):
 
 def phase_at(i: Array, num_warmup: int) -> Phase:
     settled, scouted, tuned = (round(share * num_warmup) for share in (_SETTLED, _SCOUTED, _TUNED))
-    gap = max((scouted - settled) // _MOST_SCOUTS, round(_ITERATIONS_PER_SCOUT * _SCOUTED), 1)
+    gap = max((scouted - settled) // _MOST_SCOUTS, _ITERATIONS_PER_SCOUT)
     is_learning = (settled <= i) & (i < tuned)
     sweeps = min(_TREES_TO_LEARN / max(tuned - settled, 1), _MOST_SWEEPS / 2)
     return Phase(
@@ -43,7 +50,7 @@ def phase_at(i: Array, num_warmup: int) -> Phase:
         i == tuned - 1,
         is_learning,
         (is_learning & (i < scouted) & (i % gap == 0)).astype(int),
-        is_learning * sweeps,
+        jnp.where(is_learning, sweeps, i < settled),
         jnp.where(i < tuned, (i + 10.0) ** -0.5, 0.0),
     )
 
@@ -71,19 +78,27 @@ def adapted_rates(steps: list[Step], tally: Tally) -> Array:
     return jnp.where(is_tuned, rates, np.array([step.rate or 0.0 for step in steps]))
 
 
-def adapted_split(split: Split, leapfrogs: Array, need: Any, activity: Any, rate: Array) -> Split:
-    """Share work between NUTS and the tour.
+def relaxation_time(guide: Any) -> Array:
+    """In sweeps, averaged over the splits by their variance, if each were a two-state chain."""
+    spread = guide.visits * (1 - guide.visits / (guide.num_visits + 1))
+    return (spread @ (spread / (guide.changes + 1)) + 1) / (spread.sum() + 1)
 
-    :param need: from 0, if the tour moves every continuous value well, to 1, if only NUTS can.
-    :param activity: changes of topology in a sweep. Where there are few, more sweeps buy nothing.
-    """
-    leapfrogs = split.leapfrogs + jnp.minimum(2 * rate, 1.0) * (leapfrogs - split.leapfrogs)
-    equal_sweeps = (leapfrogs + 1) * _LEAPFROG_WORK_PER_TAXON / (4 * _STEP_WORK)
-    share = jnp.maximum(need / 2, _SMALLEST_NUTS_SHARE)
-    interval = jnp.maximum(jnp.round(equal_sweeps * (1 - share) / share / FEWEST_SWEEPS), 1)
-    sweeps = jnp.clip(equal_sweeps * jnp.minimum(activity, 1.0), FEWEST_SWEEPS, _MOST_SWEEPS)
-    return Split(
-        jnp.where(need < 1, FEWEST_SWEEPS, sweeps),
-        jnp.where(need < 1, interval, 1).astype(int),
-        leapfrogs,
-    )
+
+class Demand(NamedTuple):
+    need_for_nuts: Any  # From 0, if the tour moves every continuous value well, to 1.
+    relaxation_time: Any
+    pruning_cost: float  # Multiplications in one likelihood.
+
+
+def adapted_split(split: Split, leapfrogs: Array, demand: Demand, rate: Array) -> Split:
+    """Make an iteration just long enough for a fresh topology, and give NUTS its share of work."""
+    leapfrogs = split.leapfrogs + 2 * rate * (leapfrogs > 0) * (leapfrogs - split.leapfrogs)
+    prunings = (leapfrogs + 1) * _LEAPFROG_WORK_PER_TAXON
+    share = jnp.maximum(demand.need_for_nuts / 2, _SMALLEST_NUTS_SHARE)
+    sweeps_between = prunings / (4 * _STEP_WORK) * (1 - share) / share
+    longest_wait = jnp.minimum(prunings * demand.pruning_cost / _COSTLY, _LONGEST_WAIT)
+    sweeps = jnp.clip(_RELAXATIONS * demand.relaxation_time, _FEWEST_SWEEPS, _MOST_SWEEPS)
+    interval = jnp.minimum(sweeps_between / sweeps, jnp.where(share < 0.5, jnp.inf, longest_wait))
+    interval = jnp.maximum(jnp.round(interval), 1)
+    sweeps = jnp.clip(sweeps_between / interval, sweeps, 2 * sweeps)
+    return Split(sweeps.astype(float), interval.astype(int), leapfrogs)

@@ -39,6 +39,12 @@ class Partition(NamedTuple):
         """How many substitutions a branch of unit length has, over all sites."""
         return self.weights.sum() * self.evolution.clock_rate[0]
 
+    @property
+    def pruning_cost(self) -> int:
+        """About how many multiplications its likelihood takes."""
+        num_categories = len(self.evolution.categories()[0])
+        return self.patterns.codes.size * num_categories * self.evolution.substitution.num_states**2
+
 
 class LengthTable(NamedTuple):
     terms: LengthTerms  # At each point of LOG_GRID.

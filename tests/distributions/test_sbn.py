@@ -43,11 +43,16 @@ def test_a_fixed_topology_has_the_density_of_its_lengths():
     assert_allclose(found, 5 * (np.log(2) - 2))
 
 
-def test_tree_nuts_samples_the_prior():
-    kernel = phylo.TreeNUTS(model, init_tree=QUARTETS[1])
+def test_tree_nuts_starts_inside_the_dag_and_crosses_between_distant_trees():
+    ladders = "(a,b,(c,(d,(e,(f,(g,h))))));", "(a,e,(h,(c,(g,(b,(f,d))))));"
+    dag = phylo.SubsplitDAG.from_trees(map(phylo.parse_newick, ladders), [3, 1], estimator="ccd2")
+    kernel = phylo.TreeNUTS(lambda: numpyro.sample("tree", phylo.SBN(dag)))
     mcmc = MCMC(kernel, num_warmup=100, num_samples=2000, progress_bar=False)
     mcmc.run(random.key(0))
-    assert_from_the_prior(mcmc.get_samples()["tree"], 0.06)
+    trees = mcmc.get_samples()["tree"]
+    assert np.isfinite(dag.log_prob(trees)).all()
+    assert_allclose(trees.has_clade(["a", "b"]).mean(), 0.75, atol=0.04)
+    assert_allclose(trees.branch_lengths.mean(), 0.1, rtol=0.05)
 
 
 def test_mistakes_are_explained():

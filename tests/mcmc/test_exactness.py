@@ -2,24 +2,25 @@
 
 from functools import partial
 
+import jax.numpy as jnp
 import pytest
 from jax import random
 from numpyro.infer import MCMC, DiscreteGibbs, Gibbs
 
 import numpyro_phylo as phylo
-from examples import two_sequences
+from examples import custom_move, two_sequences
 from tests.mcmc import small_models
 from tests.mcmc.enumeration import MAX_Z, assert_agrees, enumerated_means, mean_and_error
 
 
-def check(name, num_taxa, make_kernel=phylo.TreeNUTS, extra_fields=()):
+def check(name, num_taxa, make_kernel=phylo.TreeNUTS, extra_fields=(), num_warmup=500):
     model = partial(getattr(small_models, name), num_taxa)
-    mcmc = MCMC(make_kernel(model), num_warmup=500, num_samples=12_000, progress_bar=False)
+    mcmc = MCMC(make_kernel(model), num_warmup=num_warmup, num_samples=12_000, progress_bar=False)
     mcmc.run(random.key(0), extra_fields=extra_fields)
     per_topology = 2_000 if num_taxa == 6 else 10_000
     exact = enumerated_means(model, small_models.data(num_taxa).taxa, per_topology)
     assert_agrees(mcmc.get_samples(), exact)
-    return mcmc.get_extra_fields()
+    return mcmc
 
 
 @pytest.mark.parametrize(
@@ -39,7 +40,8 @@ def check(name, num_taxa, make_kernel=phylo.TreeNUTS, extra_fields=()):
     ],
 )
 def test_default_moves(name, num_taxa):
-    accepted = check(name, num_taxa, extra_fields=["block_accept_prob"])["block_accept_prob"]
+    fields = check(name, num_taxa, extra_fields=["block_accept_prob"]).get_extra_fields()
+    accepted = fields["block_accept_prob"]
     surrogate_is_whole = name not in ("clade_factor", "parameter_depends_on_tree", "two_trees")
     assert (accepted.mean() > 0.99) == surrogate_is_whole
 
@@ -47,6 +49,32 @@ def test_default_moves(name, num_taxa):
 @pytest.mark.parametrize("move", [phylo.Walker(lengths=False), phylo.Regraft(0.5)], ids=repr)
 def test_one_move_under_a_user_factor(move):
     check("clade_factor", 5, partial(phylo.TreeNUTS, moves=[move], num_moves=6))
+
+
+@pytest.mark.parametrize("num_warmup", [0, 6])
+def test_a_short_warm_up_leaves_a_poor_guide_but_a_valid_chain(num_warmup):
+    check("with_data", 5, partial(phylo.TreeNUTS, step_size=0.3), num_warmup=num_warmup)
+
+
+@pytest.mark.parametrize(("name", "num_taxa"), [("clade_factor", 5), ("discrete_site", 4)])
+def test_coupling(name, num_taxa):
+    mcmc = check(name, num_taxa, partial(phylo.TreeNUTS, num_temperatures=3))
+    swaps = phylo.move_summary(mcmc).loc["swap"]
+    assert list(swaps.proposals) == [6025, 6025]  # The pairs take turns.
+    assert swaps.accepted.between(0.25, 0.99).all()
+    assert mcmc.last_state.coupling.heated.context.power[0] < 0.5  # It has adapted.
+
+
+def test_moves_in_plain_jax_alone():
+    def stretch(rng_key, tree):
+        factor = jnp.exp(0.5 * random.normal(rng_key))
+        stretched = phylo.Tree(tree.parent, factor * tree.branch_lengths, tree.taxa)
+        return stretched, tree.num_branches * jnp.log(factor)
+
+    moves = [phylo.CustomMove(custom_move.swap_taxa, 4), phylo.CustomMove(stretch)]
+    table = phylo.move_summary(check("clade_factor", 5, partial(phylo.TreeNUTS, moves=moves)))
+    assert table.proposals.to_dict() == {("tree", "swap_taxa"): 48_200, ("tree", "stretch"): 12_050}
+    assert table.accepted.between(0.1, 0.9).all()
 
 
 def test_one_block_when_a_parameter_depends_on_the_tree():

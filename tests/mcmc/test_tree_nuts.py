@@ -9,7 +9,7 @@ import numpyro
 import numpyro.distributions as dist
 import pytest
 from jax import random
-from numpyro.infer import MCMC, NUTS, Predictive, log_likelihood
+from numpyro.infer import MCMC, NUTS, Gibbs, Predictive, log_likelihood
 
 import numpyro_phylo as phylo
 from tests.mcmc import small_models
@@ -82,7 +82,9 @@ def sequential_draws():
 
 
 @pytest.mark.parametrize(
-    "method", ["parallel", "vectorized", jax.vmap], ids=["pmap", "vec", "vmap"]
+    "method",
+    ["parallel", "vectorized", jax.vmap, phylo.all_cores],
+    ids=["pmap", "vec", "vmap", "threads"],
 )
 def test_every_chain_method_draws_the_same_chains(method, sequential_draws):
     mcmc = sampler(num_warmup=3, num_samples=4, num_chains=2, chain_method=method)
@@ -119,6 +121,25 @@ def test_awkward_models_stay_finite_and_keep_long_blocks():
     assert mcmc.get_extra_fields()["block_accept_prob"].mean() > 0.95
 
 
+def test_coupling_is_refused_as_a_block_of_gibbs():
+    with pytest.raises(ValueError, match="several temperatures"):
+        Gibbs([(NUTS(model), ["kappa"]), (phylo.TreeNUTS(model, num_temperatures=2), None)])
+
+
+@pytest.mark.parametrize(
+    ("make_move", "message"),
+    [
+        (lambda: phylo.Jump(rate=0), "above 0"),
+        (lambda: phylo.Regraft(radius=0), "whole number"),
+        (lambda: phylo.GuidedRegraft(radius=1.5), "whole number"),
+        (lambda: phylo.CustomMove("swap"), "must be a function"),
+    ],
+)
+def test_bad_moves_are_refused_at_once(make_move, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        make_move()
+
+
 def test_stock_nuts_names_tree_nuts():
     with pytest.raises(RuntimeError, match="TreeNUTS"):
         sampler(NUTS(model)).run(random.key(0), DATA)
@@ -129,6 +150,8 @@ def test_stock_nuts_names_tree_nuts():
     [
         ({"moves": []}, "changes the topology"),
         ({"moves": [phylo.Walker]}, "must be a list such as"),
+        ({"moves": [phylo.Jump(), phylo.Walker(interchange=False)]}, "where warm-up has been"),
+        ({"num_temperatures": 0}, "at least 1"),
         ({"num_moves": 0}, "at least 1"),
         ({"init_tree": "(a,b,c);"}, "must be a Tree"),
         ({"step_sise": 0.1}, "step_sise"),

@@ -74,7 +74,8 @@ def run_block(
     (parent, lengths, gain), guide, tally, _ = ffi.call(
         _run_block, (seed, given, plan, prior, packed), (result, guide, tally, memory)
     )
-    return Outcome(Tree(*canonical_numbering(parent, lengths), tree.taxa), gain[0], guide, tally)
+    parent, lengths = canonical_numbering(parent, lengths)
+    return Outcome(Tree(parent, lengths, tree.taxa), gain[0], guide, tally)
 
 
 @compiled
@@ -92,12 +93,29 @@ def _run_block(
     parent, lengths, keys = given
     arrays = by_reference(packed), by_reference(memory.buffers), by_reference(memory.labels)
     tree, pool = by_reference(memory.links), by_reference(partials.Partials(*arrays, keys, 0.0))
-    books = by_reference(memory.ledger), by_reference(memory.clade_index)
-    shared = tree, pool, by_reference(Messages(tree, pool, *books)), by_reference(prior)
-    scratch = by_reference(memory.places), by_reference(memory.region)
+    messages = Messages(tree, pool, by_reference(memory.ledger), by_reference(memory.clade_index))
     rng, notes = by_reference(random.Generator(seed)), by_reference(memory.notes)
-    scalars = plan.step_size, 1.0, False, np.intp(0), np.intp(0), 0.0, 0.0, 0.0, 0.0
-    walk = by_reference(Walk(*shared, by_reference(guide), *scratch, rng, *scalars))
+    walk = by_reference(
+        Walk(
+            links=tree,
+            partials=pool,
+            messages=by_reference(messages),
+            prior=by_reference(prior),
+            guide=by_reference(guide),
+            places=by_reference(memory.places),
+            region=by_reference(memory.region),
+            rng=rng,
+            step_size=plan.step_size,
+            power=1.0,
+            is_learning=False,
+            behind=0,
+            ahead=0,
+            total_length=0.0,
+            likelihood=0.0,
+            gain=0.0,
+            benefit=0.0,
+        )
+    )
     partials.reset(pool)
     places.reset(walk.places)
 

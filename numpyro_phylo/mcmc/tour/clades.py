@@ -36,7 +36,7 @@ def far_side(key: Any) -> Any:
 
 @inlined
 def bucket_of(key: Any, num_buckets: int) -> int:
-    return np.intp(((key >> np.uint64(32)) * np.uint64(num_buckets)) >> np.uint64(32))
+    return int(np.intp(((key >> np.uint64(32)) * np.uint64(num_buckets)) >> np.uint64(32)))
 
 
 class CladeIndex(NamedTuple):
@@ -86,4 +86,4 @@ def node_with(index: Any, key: Any) -> int:
     node = index.first[bucket_of(key, len(index.first))]
     while node != NO_NODE and index.keys[node] != key:
         node = index.following[node]
-    return np.intp(node)
+    return int(np.intp(node))

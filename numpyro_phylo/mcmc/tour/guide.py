@@ -47,11 +47,17 @@ class Guide(NamedTuple):
 def empty_guide(num_taxa: int) -> Guide:
     clades = _CLADES_PER_TAXON * num_taxa + _CLADE_WINDOW
     divisions = _DIVISIONS_PER_TAXON * num_taxa + _DIVISION_WINDOW
+    by_clade, by_division = jnp.zeros(clades, np.float32), jnp.zeros(divisions, np.uint64)
     return Guide(
-        jnp.zeros(clades, np.uint64),
-        *(jnp.zeros(size, np.float32) for size in [clades] * 5 + [1]),
-        divided=jnp.zeros(divisions, np.uint64),
-        first_parts=jnp.zeros(divisions, np.uint64),
+        clades=jnp.zeros(clades, np.uint64),
+        clade_counts=by_clade,
+        means=by_clade,
+        variances=by_clade,
+        visits=by_clade,
+        changes=by_clade,
+        num_visits=jnp.zeros(1, np.float32),
+        divided=by_division,
+        first_parts=by_division,
         division_counts=jnp.zeros(divisions, np.float32),
         weights=jnp.zeros(divisions, np.int32),
         shifts=jnp.zeros((divisions, 3), np.float32),

@@ -21,25 +21,31 @@ from numpyro_phylo.mcmc.tour.walk import (
 )
 
 
-@compiled
-def _attempt(walk: Any, settings: Any) -> int:
-    places, (stem, joint) = walk.places, search.choose_side(walk)
-    if not search.cut_out(walk, stem, joint, settings.radius):
-        return NO_PROPOSAL
-    count = _weigh_places(walk, walk.partials.labels.key[message(walk.messages, stem, joint)])
-    place = random.metropolised_gibbs(walk.rng, places.weights, count)
-    if not place:
-        search.put_back(walk, stem, joint)
-        return NO_PROPOSAL
-    prior = search.place_prior(walk, place) - search.place_prior(walk, 0)
-    hastings = search.log_jacobian(walk, place) - search.log_jacobian(walk, 0)
-    hastings += math.log(search.centre_ratio(walk, place, settings.radius)) - places.weights[place]
-    search.put_at(walk, stem, joint, place)
-    if not metropolis(walk, current_likelihood(walk), prior, hastings):
-        search.take_back(walk, stem, joint, place)
-        return REJECTED
-    search.count_crossed_splits(walk, joint)
-    return ACCEPTED
+class CladeGuidedRegraft(NamedTuple):
+    radius: Any
+
+    @staticmethod
+    @compiled
+    def attempt(walk: Any, settings: Any) -> int:
+        places, (stem, joint) = walk.places, search.choose_side(walk)
+        if not search.cut_out(walk, stem, joint, settings.radius):
+            return NO_PROPOSAL
+        count = _weigh_places(walk, walk.partials.labels.key[message(walk.messages, stem, joint)])
+        place = random.metropolised_gibbs(walk.rng, places.weights, count)
+        if not place:
+            search.put_back(walk, stem, joint)
+            return NO_PROPOSAL
+        prior = search.place_prior(walk, place) - search.place_prior(walk, 0)
+        hastings = search.log_jacobian(walk, place) - search.log_jacobian(walk, 0)
+        hastings += (
+            math.log(search.centre_ratio(walk, place, settings.radius)) - places.weights[place]
+        )
+        search.put_at(walk, stem, joint, place)
+        if not metropolis(walk, current_likelihood(walk), prior, hastings):
+            search.take_back(walk, stem, joint, place)
+            return REJECTED
+        search.count_crossed_splits(walk, joint)
+        return ACCEPTED
 
 
 @compiled
@@ -58,8 +64,3 @@ def _weigh_places(walk: Any, pruned: Any) -> int:
         count += 1
     walk.partials.work += count / 8
     return count
-
-
-class CladeGuidedRegraft(NamedTuple):
-    radius: Any
-    attempt = _attempt  # type: ignore[misc]

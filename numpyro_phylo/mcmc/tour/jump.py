@@ -1,6 +1,6 @@
 """A sticky jump: rebuild the tree below the focal branch by drawing from the learned DAG.
 
-Draw a division of the clade, then of each part that the current tree lacks, and so on down. At a
+Draw a new division of the clade, then of each part that the current tree lacks, and so on. At a
 part that it has, a coin says whether to go on or to keep the subtree. The reverse jump meets the
 same parts, so the coins cancel. Only the region between is rescored, however large the tree.
 
@@ -34,8 +34,8 @@ from numpyro_phylo.mcmc.tour.walk import (
     NO_PROPOSAL,
     REJECTED,
     branch_prior,
-    keep_across,
     count_split,
+    keep_across,
     metropolis,
     stretch_prior,
 )
@@ -63,31 +63,33 @@ def region_memory() -> Region:
         return jax.ShapeDtypeStruct((LARGEST_REGION, *shape), dtype)
 
     whole, real = column(np.int64), column(np.float64)
-    return Region(column(np.uint64), *[whole] * 3, real, real, column(np.int64, 2), real, whole)
+    keys, pairs = column(np.uint64), column(np.int64, 2)
+    return Region(keys, whole, whole, whole, real, real, pairs, real, whole)
 
 
-@compiled
-def _attempt(walk: Any, _: Any) -> int:
-    top, above, key = _clade_below(walk)
-    if top == NO_NODE:
-        return NO_PROPOSAL
-    size, forward = _draw_topology(walk, top, key)
-    if not size:
-        return NO_PROPOSAL
-    total_length = walk.total_length
-    prior, hastings, change = _leave_old_branches(walk, above, size)
-    if not prior + hastings > -math.inf:
-        return REJECTED
-    new_prior, density, new_length = _draw_new_lengths(walk, size)
-    if not new_prior > -math.inf:
-        return REJECTED
-    prior += new_prior + stretch_prior(walk, change + new_length)
-    hastings -= math.log(forward) + density
-    if not metropolis(walk, _rescore(walk, above, size), prior, hastings):
-        return REJECTED
-    walk.total_length = total_length + change + new_length
-    _rebuild(walk, above, size)
-    return ACCEPTED
+class StickyJump(NamedTuple):
+    @staticmethod
+    @compiled
+    def attempt(walk: Any, _: Any) -> int:
+        top, above, key = _clade_below(walk)
+        if top == NO_NODE:
+            return NO_PROPOSAL
+        size, forward = _draw_topology(walk, top, key)
+        if not size:
+            return NO_PROPOSAL
+        prior, hastings, change = _leave_old_branches(walk, above, size)
+        if not prior + hastings > -math.inf:
+            return REJECTED
+        new_prior, density, new_length = _draw_new_lengths(walk, size)
+        if not new_prior > -math.inf:
+            return REJECTED
+        prior += new_prior + stretch_prior(walk, change + new_length)
+        hastings -= math.log(forward) + density
+        if not metropolis(walk, _rescore(walk, above, size), prior, hastings):
+            return REJECTED
+        walk.total_length += change + new_length
+        _rebuild(walk, above, size)
+        return ACCEPTED
 
 
 @inlined
@@ -132,7 +134,9 @@ def _draw_topology(walk: Any, top: int, key: Any) -> tuple[int, float]:
             region.nodes[size] = node_with(walk.messages.index, part)
             is_new |= region.nodes[size] == NO_NODE
             size += 1
-    walk.partials.work += size / 24
+        if not is_new:
+            return 0, 0.0
+    walk.partials.work += size / 8
     return size * is_new, probability
 
 
@@ -276,7 +280,3 @@ def _rebuild(walk: Any, above: int, size: int) -> None:
             if region.buffers[child] == messages.ledger.spare[child]:
                 store(messages, child, below, node)
     keep_across(walk, 0, above, top)
-
-
-class StickyJump(NamedTuple):
-    attempt = _attempt  # type: ignore[misc]

@@ -19,24 +19,22 @@ from numpyro_phylo.mcmc.tour.walk import (
 )
 
 
-@compiled
-def _attempt(walk: Any, _: Any) -> int:
-    links, (sender, receiver) = walk.links, sender_and_receiver(walk)
-    old, ends_in_tip = length_between(links, sender, receiver), is_tip(links, sender)
-    new = (math.sqrt(old) + walk.step_size * random.normal(walk.rng)) ** 2
-    across = walk.messages.ledger.spare[0]
-    send(walk.messages, across, sender, receiver, new)
-    left, right = incoming(walk.messages, receiver, sender)
-    likelihood = score(walk.partials, across, left, right)
-    prior = branch_prior(walk, ends_in_tip, new) - branch_prior(walk, ends_in_tip, old)
-    prior += stretch_prior(walk, new - old)
-    if not metropolis(walk, likelihood, prior, math.log(new / old) / 2):
-        return REJECTED
-    set_length(links, sender, receiver, new)
-    keep_across(walk, 0, sender, receiver)
-    walk.total_length += new - old
-    return ACCEPTED
-
-
 class LengthStep(NamedTuple):
-    attempt = _attempt  # type: ignore[misc]
+    @staticmethod
+    @compiled
+    def attempt(walk: Any, _: Any) -> int:
+        links, (sender, receiver) = walk.links, sender_and_receiver(walk)
+        old, ends_in_tip = length_between(links, sender, receiver), is_tip(links, sender)
+        new = (math.sqrt(old) + walk.step_size * random.normal(walk.rng)) ** 2
+        across = walk.messages.ledger.spare[0]
+        send(walk.messages, across, sender, receiver, new)
+        left, right = incoming(walk.messages, receiver, sender)
+        likelihood = score(walk.partials, across, left, right)
+        prior = branch_prior(walk, ends_in_tip, new) - branch_prior(walk, ends_in_tip, old)
+        prior += stretch_prior(walk, new - old)
+        if not metropolis(walk, likelihood, prior, math.log(new / old) / 2):
+            return REJECTED
+        set_length(links, sender, receiver, new)
+        keep_across(walk, 0, sender, receiver)
+        walk.total_length += new - old
+        return ACCEPTED

@@ -62,7 +62,7 @@ def key_behind(messages: Any, node: int) -> Any:
 
 @inlined
 def receiver_of(messages: Any, node: int) -> int:
-    return np.intp(messages.links.neighbours[node, messages.ledger.toward[node]])
+    return int(messages.links.neighbours[node, messages.ledger.toward[node]])
 
 
 @inlined

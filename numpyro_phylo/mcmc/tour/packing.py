@@ -39,8 +39,9 @@ class Packed(NamedTuple):
 class Buffers(NamedTuple):
     pool: Any  # Each row holds one message: a block for each partition and category.
     table: Any
-    matrix: Any
-    exact_matrix: Any  # The same in 64 bits, while it is summed.
+    steps: Any  # One number for each category and term.
+    matrices: Any  # One for each category.
+    exact_matrices: Any  # The same in 64 bits, while they are summed.
 
 
 def num_buffers(num_taxa: int) -> int:
@@ -100,12 +101,13 @@ def pack(partitions: Sequence[Partition], num_taxa: int) -> tuple[Packed, Buffer
         weights=namespace(weights).concatenate([np.zeros(0), *weights]).astype(dtype),
     )
     message_size = message_tiles.sum() * TILE * width
-    matrix_size = (TILE * tiles.max(initial=1)) ** 2
+    matrices_size = (categories * (TILE * tiles) ** 2).max(initial=1)
     return packed, Buffers(
         pool=ShapeDtypeStruct((num_buffers(num_taxa), message_size), dtype),
         table=ShapeDtypeStruct(packed.indicators.shape[1:], dtype),
-        matrix=ShapeDtypeStruct((matrix_size,), dtype),
-        exact_matrix=ShapeDtypeStruct((matrix_size,), np.float64),
+        steps=ShapeDtypeStruct(packed.exponents.shape[1:], np.float64),
+        matrices=ShapeDtypeStruct((matrices_size,), dtype),
+        exact_matrices=ShapeDtypeStruct((matrices_size,), np.float64),
     )
 
 

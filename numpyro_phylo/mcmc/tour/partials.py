@@ -84,10 +84,11 @@ def carry(partials: Any, out: int, left: int, right: int, length: float) -> None
     packed, labels = partials.packed, partials.labels
     for part in range(len(packed.tiles)):
         tiles, columns = packed.tiles[part], packed.columns[part]
+        matrices = _transition_matrices(partials, part, length)
         for category in range(packed.categories[part]):
             blocks.propagate(
                 _start(partials, out, part) + category * tiles * columns,
-                _transition_matrix(partials, part, category, length),
+                matrices + category * (TILE * tiles) ** 2,
                 _operand(partials, left, part, category),
                 _operand(partials, right, part, category),
                 tiles,
@@ -105,8 +106,9 @@ def carry_from_tip(partials: Any, out: int, tip: int, length: float) -> None:
     for part in range(len(packed.tiles)):
         tiles, width, columns = packed.tiles[part], packed.table_columns[part], packed.columns[part]
         indicators, is_table = tiles_of(packed.indicators[part]), _keeps_tables(partials, part)
+        matrices = _transition_matrices(partials, part, length)
         for category in range(packed.categories[part]):
-            matrix = _transition_matrix(partials, part, category, length)
+            matrix = matrices + category * (TILE * tiles) ** 2
             block = _operand(partials, out, part, category).tiles
             table = block if is_table else tiles_of(partials.buffers.table)
             blocks.propagate(table, matrix, indicators, None, tiles, width)
@@ -201,20 +203,30 @@ def _operand(partials: Any, buffer: int, part: int, category: int) -> Operand:
 
 
 @compiled
-def _transition_matrix(partials: Any, part: int, category: int, length: float) -> Any:
-    """`Spectrum.exponential`, in a buffer that the next call reuses."""
-    packed, matrix = partials.packed, scalars_of(partials.buffers.matrix)
-    states, terms = TILE * packed.tiles[part], packed.terms[part]
-    entries = scalars_of(partials.buffers.exact_matrix)
+def _transition_matrices(partials: Any, part: int, length: float) -> Any:
+    """`Spectrum.exponential` for each category, in a buffer that the next call reuses."""
+    packed, buffers = partials.packed, partials.buffers
+    states, terms, categories = (
+        TILE * packed.tiles[part],
+        packed.terms[part],
+        packed.categories[part],
+    )
+    steps, exponents = scalars_of(buffers.steps), scalars_of(packed.exponents[part])
+    for i in range(categories * terms):
+        steps[i] = math.expm1(exponents[i] * length)
+    entries, matrices = scalars_of(buffers.exact_matrices), scalars_of(buffers.matrices)
     exact, projectors = vectors_of(entries), vectors_of(packed.projectors[part])
     size = states * states // lanes(exact)
-    blocks.fill(exact, size, 0.0)
-    for term in range(terms):
-        step = math.expm1(packed.exponents[part, category * terms + term] * length)
-        for i in range(size):
-            exact[i] += projectors[term * size + i] * step
-    for i in range(states * states):
-        matrix[i] = abs(entries[i])
-    for i in range(0, states * states, states + 1):
-        matrix[i] = abs(entries[i] + 1.0)
-    return matrix
+    for i in range(size):
+        for category in range(categories):
+            total = filled(exact, 0.0)
+            for term in range(terms):
+                total += projectors[term * size + i] * steps[category * terms + term]
+            exact[category * size + i] = total
+    for i in range(categories * states * states):
+        matrices[i] = abs(entries[i])
+    for category in range(categories):
+        for state in range(states):
+            diagonal = (category * states + state) * states + state
+            matrices[diagonal] = abs(entries[diagonal] + 1.0)
+    return matrices

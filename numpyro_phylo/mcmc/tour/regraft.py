@@ -21,27 +21,33 @@ _SHALLOWEST, _DEEPEST = 4.0, 64.0
 _NEAR, _FAR, _PATH = 0, 1, 2
 
 
-@compiled
-def _attempt(walk: Any, settings: Any) -> int:
-    places, (stem, joint) = walk.places, search.choose_side(walk)
-    if not search.cut_out(walk, stem, joint, settings.radius):
-        return NO_PROPOSAL
-    pruned = message(walk.messages, stem, joint)
-    depth = _SHALLOWEST * (_DEEPEST / _SHALLOWEST) ** random.uniform(walk.rng)
-    level = _weigh(walk, 0, walk.likelihood) + depth * math.log(random.uniform(walk.rng))
-    count = _search_beyond(walk, 1, pruned, level, _search_beyond(walk, 0, pruned, level, 1))
-    for place in range(count):
-        places.weights[place] *= 1 - 1 / depth
+class GibbsRegraft(NamedTuple):
+    radius: Any
 
-    place = random.metropolised_gibbs(walk.rng, places.weights, count)
-    if not place or random.uniform(walk.rng) > search.centre_ratio(walk, place, settings.radius):
-        search.put_back(walk, stem, joint)
-        return REJECTED
-    prior = search.place_prior(walk, place) - search.place_prior(walk, 0)
-    adopt(walk, places.likelihoods[place], prior)
-    search.put_at(walk, stem, joint, place)
-    search.count_crossed_splits(walk, joint)
-    return ACCEPTED
+    @staticmethod
+    @compiled
+    def attempt(walk: Any, settings: Any) -> int:
+        places, (stem, joint) = walk.places, search.choose_side(walk)
+        if not search.cut_out(walk, stem, joint, settings.radius):
+            return NO_PROPOSAL
+        pruned = message(walk.messages, stem, joint)
+        depth = _SHALLOWEST * (_DEEPEST / _SHALLOWEST) ** random.uniform(walk.rng)
+        level = _weigh(walk, 0, walk.likelihood) + depth * math.log(random.uniform(walk.rng))
+        count = _search_beyond(walk, 1, pruned, level, _search_beyond(walk, 0, pruned, level, 1))
+        for place in range(count):
+            places.weights[place] *= 1 - 1 / depth
+
+        place = random.metropolised_gibbs(walk.rng, places.weights, count)
+        if not place or random.uniform(walk.rng) > search.centre_ratio(
+            walk, place, settings.radius
+        ):
+            search.put_back(walk, stem, joint)
+            return REJECTED
+        prior = search.place_prior(walk, place) - search.place_prior(walk, 0)
+        adopt(walk, places.likelihoods[place], prior)
+        search.put_at(walk, stem, joint, place)
+        search.count_crossed_splits(walk, joint)
+        return ACCEPTED
 
 
 @compiled
@@ -74,8 +80,3 @@ def _weigh(walk: Any, place: int, likelihood: float) -> float:
     weight += search.log_jacobian(walk, place)
     walk.places.likelihoods[place], walk.places.weights[place] = likelihood, weight
     return weight
-
-
-class GibbsRegraft(NamedTuple):
-    radius: Any
-    attempt = _attempt  # type: ignore[misc]
