@@ -116,3 +116,9 @@ def test_quickstart_explains_an_old_python(monkeypatch):
     with pytest.raises(SystemExit, match=r"3\.11 or later"), monkeypatch.context() as patch:
         patch.setattr(sys, "version_info", (3, 10, 0))
         runpy.run_path(ROOT / "quickstart.py")
+
+
+def test_the_custom_move_is_reported_beside_the_others(capsys):
+    runpy.run_path(ROOT / "examples/custom_move.py")["main"]()
+    rows = capsys.readouterr().out.splitlines()
+    assert rows[-1].split()[:2] == ["swap_taxa", "5250"]

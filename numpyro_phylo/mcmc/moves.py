@@ -120,6 +120,8 @@ class GuidedRegraft(Regraft):
 class CustomMove(Move):
     """A Metropolis-Hastings move in plain JAX, accepted or rejected by the whole model.
 
+    Without `Walker` or `Regraft` beside it, it must itself reach every topology.
+
     :param propose: a function ``(rng_key, tree) -> (new_tree, log_ratio)``. The ratio is the
         density of proposing the way back over that of the way there, Jacobian included.
     :param repeats: how many times an iteration tries it.

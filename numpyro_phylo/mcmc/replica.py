@@ -129,25 +129,27 @@ class ReplicaKernel:
             new = values[name], warmup.adapted_rates(self._moves.steps, replica.tallies[name])
             reference, rates = if_tuning(new, (reference, rates))
             tunings[name] = Tuning(reference, block_length, rates, guide)
-        times = [warmup.relaxation_time(tuning.guide) for tuning in tunings.values()]
-        demand = warmup.Demand(self._need_for_nuts(replica), jnp.array([0.0, *times]).max(), cost)
-        split = warmup.adapted_split(replica.split, replica.hmc.num_steps, demand, phase.rate)
-        if self._num_moves or not (times and self._moves.steps):
-            split = replica.split
+        split = replica.split
+        if tunings and self._moves.steps and self._num_moves is None:
+            demand = self._demand(replica, cost)
+            split = warmup.adapted_split(split, replica.hmc.num_steps, demand, phase.rate)
         return replica._replace(
             tuning=tunings,
             split=if_tuning(split, replica.split),
             tallies=jax.tree.map(lambda total: total * ~phase.is_last, replica.tallies),
         )
 
-    def _need_for_nuts(self, replica: Replica) -> Any:
+    def _demand(self, replica: Replica, cost: int) -> warmup.Demand:
         """The tour moves lengths well, unless the rest of the model makes its blocks short."""
         tunings = replica.tuning.values()
-        only_trees = tunings and replica.hmc.z.keys() == replica.tuning.keys()
-        is_toured = all(len(tuning.reference.taxa) > 2 for tuning in tunings)
-        if not (only_trees and is_toured and self._moves.moves_lengths):
-            return 1.0
-        return 1 - jnp.array([tuning.block_length for tuning in tunings]).min()
+        tour_moves_all = (
+            self._moves.moves_lengths
+            and replica.hmc.z.keys() == replica.tuning.keys()
+            and all(len(tuning.reference.taxa) > 2 for tuning in tunings)
+        )
+        num_blocks = 1 / jnp.array([tuning.block_length for tuning in tunings]).min()
+        time = jnp.array([warmup.relaxation_time(tuning.guide) for tuning in tunings]).max()
+        return warmup.Demand((num_blocks > 2) | (not tour_moves_all), time, num_blocks, cost)
 
 
 def _skip_nuts_step(hmc: HMCState, point: Point, spreads: Any) -> tuple[HMCState, Context, Any]:

@@ -18,7 +18,7 @@ class Tally(NamedTuple):
     """Sums since tuning began or, once it is over, since it ended. Each move has an entry."""
 
     attempts: Any
-    proposals: Any  # The attempts that got as far as another tree.
+    proposals: Any  # The attempts that had another tree to consider.
     accepted: Any
     work: Any  # In passes over the site patterns.
     benefit: Any  # See `tour.guide.note_change`.

@@ -1,7 +1,9 @@
 """What warm-up does when, and how it shares out work. Work is counted, so that runs repeat."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -12,7 +14,7 @@ from numpyro_phylo.mcmc.state import Split, Tally
 # Shares of warm-up. The chain settles, then scouts go out while it learns, and then it learns
 # alone. The last tenth lets NUTS's step size settle.
 _SETTLED, _SCOUTED, _TUNED = 0.1, 0.5, 0.9
-_MOST_SCOUTS, _ITERATIONS_PER_SCOUT = 64, 2
+_MOST_SCOUTS, _ITERATIONS_PER_SCOUT = 100, 2
 # The guide wants so many trees, and gets one from each sweep.
 _TREES_TO_LEARN = 2000
 _FEWEST_SWEEPS, _MOST_SWEEPS = 1.0, 8.0
@@ -22,10 +24,8 @@ _RELAXATIONS = 2.0
 # Work, in passes over the site patterns.
 _TOPOLOGY_WORK, _STEP_WORK, _ATTEMPT_WORK, _LEAPFROG_WORK_PER_TAXON = 2.0, 4.0, 0.15, 8.0
 _SMALLEST_SHARE, _HIGHEST_RATE = 0.08, 16.0
-_SMALLEST_NUTS_SHARE = 0.02
-# Sites that only NUTS moves would better change in every draw. They wait one iteration for each
-# so many multiplications (about a millisecond) in a NUTS step, up to a limit.
-_COSTLY, _LONGEST_WAIT = 5e7, 8
+_BLOCK_WORK_PER_TAXON = 3.0
+_MULTIPLICATIONS_IN_A_MILLISECOND = 5e7
 _TARGET_ACCEPT_PROB = 0.6
 #: In warm-up, if there is nothing else for NUTS to move.
 TREE_NUTS_INTERVAL = 8
@@ -42,14 +42,15 @@ class Phase(NamedTuple):
 
 def phase_at(i: Array, num_warmup: int) -> Phase:
     settled, scouted, tuned = (round(share * num_warmup) for share in (_SETTLED, _SCOUTED, _TUNED))
-    gap = max((scouted - settled) // _MOST_SCOUTS, _ITERATIONS_PER_SCOUT)
+    span = max(scouted - settled, 1)
+    scouts = min(_MOST_SCOUTS, span // _ITERATIONS_PER_SCOUT)
     is_learning = (settled <= i) & (i < tuned)
     sweeps = min(_TREES_TO_LEARN / max(tuned - settled, 1), _MOST_SWEEPS / 2)
     return Phase(
         i < tuned,
         i == tuned - 1,
         is_learning,
-        (is_learning & (i < scouted) & (i % gap == 0)).astype(int),
+        (is_learning & (i < scouted) & (i * scouts % span < scouts)).astype(int),
         jnp.where(is_learning, sweeps, i < settled),
         jnp.where(i < tuned, (i + 10.0) ** -0.5, 0.0),
     )
@@ -85,20 +86,37 @@ def relaxation_time(guide: Any) -> Array:
 
 
 class Demand(NamedTuple):
-    need_for_nuts: Any  # From 0, if the tour moves every continuous value well, to 1.
+    needs_nuts: Any  # Whether some continuous value hardly moves without it.
     relaxation_time: Any
+    num_blocks: Any  # in an iteration
     pruning_cost: float  # Multiplications in one likelihood.
+
+
+class _Allowance(NamedTuple):
+    """NUTS waits until it has only its share of work, but a cheap step is not worth putting off."""
+
+    share: Any
+    wait_per_millisecond: Any  # Iterations, for each millisecond that a step should take.
+    longest_wait: Any
+
+
+_IF_NEEDED, _IF_NOT = _Allowance(0.5, 1.0, 8.0), _Allowance(0.02, 100.0, 64.0)
 
 
 def adapted_split(split: Split, leapfrogs: Array, demand: Demand, rate: Array) -> Split:
     """Make an iteration just long enough for a fresh topology, and give NUTS its share of work."""
     leapfrogs = split.leapfrogs + 2 * rate * (leapfrogs > 0) * (leapfrogs - split.leapfrogs)
-    prunings = (leapfrogs + 1) * _LEAPFROG_WORK_PER_TAXON
-    share = jnp.maximum(demand.need_for_nuts / 2, _SMALLEST_NUTS_SHARE)
-    sweeps_between = prunings / (4 * _STEP_WORK) * (1 - share) / share
-    longest_wait = jnp.minimum(prunings * demand.pruning_cost / _COSTLY, _LONGEST_WAIT)
+    allowance = jax.tree.map(partial(jnp.where, demand.needs_nuts), _IF_NEEDED, _IF_NOT)
+    # Work is for each taxon here. A sweep has four steps for each.
+    nuts_work, sweep_work = (leapfrogs + 1) * _LEAPFROG_WORK_PER_TAXON, 4 * _STEP_WORK
+    block_work = demand.num_blocks * _BLOCK_WORK_PER_TAXON
+    work_between = nuts_work * (1 - allowance.share) / allowance.share
     sweeps = jnp.clip(_RELAXATIONS * demand.relaxation_time, _FEWEST_SWEEPS, _MOST_SWEEPS)
-    interval = jnp.minimum(sweeps_between / sweeps, jnp.where(share < 0.5, jnp.inf, longest_wait))
+
+    milliseconds = nuts_work * demand.pruning_cost / _MULTIPLICATIONS_IN_A_MILLISECOND
+    patience = jnp.minimum(milliseconds * allowance.wait_per_millisecond, allowance.longest_wait)
+    interval = jnp.minimum(work_between / (sweeps * sweep_work + block_work), patience)
     interval = jnp.maximum(jnp.round(interval), 1)
-    sweeps = jnp.clip(sweeps_between / interval, sweeps, 2 * sweeps)
+    # If NUTS must run anyway and takes over half the work, more sweeps cost little.
+    sweeps = jnp.clip((nuts_work / interval - block_work) / sweep_work, sweeps, 2 * sweeps)
     return Split(sweeps.astype(float), interval.astype(int), leapfrogs)

@@ -55,6 +55,7 @@ def features(samples, codes):
     for name, value in samples.items():
         if not isinstance(value, phylo.Tree):
             found[name] = np.asarray(value).reshape(len(lengths), -1)[:, 0]
+            found[f"{name} by total"] = found[name] * found["total"]
         elif name != "tree":
             found[f"{name} total"] = np.asarray(value.total_length)
             found[f"{name} clade"] = np.asarray(value.has_clade(value.taxa[:2]))

@@ -1,5 +1,7 @@
 """Each compiled move alone, against enumeration, the prior and the whole model's density."""
 
+import copy
+from collections import Counter
 from functools import cache, partial
 
 import jax
@@ -66,6 +68,53 @@ def test_a_block_is_as_likely_as_its_inverse(moves, num_steps):
     lengths, own = np.asarray(trees.branch_lengths), topology_codes(trees)
     series = [own == code for code in codes] + [*lengths.T, lengths.min(1)]
     assert max(map(abs, flow_z_scores(series))) < MAX_Z
+
+
+@pytest.mark.parametrize("move", ["interchange", "regraft", "guided", "jump"])
+def test_the_tour_leaves_a_change_as_it_would_come_to_it(move):
+    """Count each change of topology by the tips whose lengths moved with it, in both directions."""
+    chain = copy.copy(small_model("with_data", 5)[0])
+    chain.guide = chain.guide._replace(shifts=0 * chain.guide.shifts)  # Jumps leave tips alone.
+    trees, _, _ = chain.run(200_000, plan(2, length=2, **{move: 1}))
+    codes = topology_codes(trees)
+    tips = (np.diff(trees.branch_lengths[:, :5], axis=0) != 0) @ 2 ** np.arange(5)
+    counts = Counter(zip(codes[:-1], codes[1:], tips, strict=True))
+    pairs = {(min(a, b), max(a, b), moved) for a, b, moved in counts if a != b}
+    there, back = np.array([(counts[a, b, i], counts[b, a, i]) for a, b, i in pairs]).T
+    assert ((there - back) ** 2 / (there + back)).sum() < len(pairs) + MAX_Z * (
+        2 * len(pairs)
+    ) ** 0.5
+
+
+@cache
+def larger_chain():
+    prior = phylo.UniformTree(list("abcdefghij"))
+    sites = phylo.PhyloCTMC(prior.sample(random.key(0)), phylo.JC69(), 16)
+    data = phylo.Alignment(prior.taxa, sites.sample(random.key(1)))
+    model = lambda: small_models.observe(numpyro.sample("tree", prior), None, data)  # noqa: E731
+    return BlockChain(model).learn(5000)
+
+
+@cache
+def mean_log_density(move):
+    _, gains, _ = larger_chain().run(
+        20_000, plan(30, **{"length": 0.2, "interchange": 0.05, move: 1})
+    )
+    return mean_and_error(np.cumsum(gains))
+
+
+@pytest.mark.parametrize("move", ["regraft", "guided", "jump"])
+def test_moves_agree_with_the_walker_on_a_larger_posterior(move):
+    (mean, error), (expected, own_error) = mean_log_density(move), mean_log_density("interchange")
+    assert abs(mean - expected) < MAX_Z * np.hypot(error, own_error) < 0.6
+
+
+def test_lengths_explore_a_prior_with_a_spike_at_zero():
+    prior = phylo.UniformTree(list("abcde"), dist.Gamma(0.1, 1.0))
+    chain = BlockChain(lambda: numpyro.sample("tree", prior))
+    trees, _, _ = chain.run(20_000, plan(14, 0.03, length=1, interchange=1))
+    mean, error = mean_and_error(np.log(trees.branch_lengths).mean(axis=1))
+    assert abs(mean - jax.scipy.special.digamma(0.1)) < MAX_Z * error < 1
 
 
 @cache

@@ -1,5 +1,6 @@
 """What warm-up finds, and how it shares out work."""
 
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -31,7 +32,12 @@ def model(alignment, has_kappa=False):
 def run(has_kappa=False, **options):
     kernel = phylo.TreeNUTS(model, **options)
     mcmc = MCMC(kernel, num_warmup=500, num_samples=2000, progress_bar=False)
-    mcmc.run(random.key(0), two_peaked_alignment(), has_kappa, extra_fields=["num_steps"])
+    mcmc.run(
+        random.key(0),
+        two_peaked_alignment(),
+        has_kappa,
+        extra_fields=["num_steps", "block_accept_prob"],
+    )
     return mcmc
 
 
@@ -49,7 +55,9 @@ def test_jumps_cross_a_valley_that_local_moves_do_not():
     mcmc = run()
     assert largest_gap_between_twins(mcmc) < 0.1
     assert phylo.move_summary(mcmc).work.idxmax() == ("tree", "jump")
-    assert (mcmc.get_extra_fields()["num_steps"] > 0).mean() < 0.1  # NUTS has only lengths to move.
+    fields = mcmc.get_extra_fields()
+    assert (fields["num_steps"] > 0).mean() < 0.3  # NUTS has only lengths to move.
+    assert fields["block_accept_prob"].min() > 0.99  # The energy stays up to date without it.
 
 
 def test_a_cheap_model_moves_its_parameters_in_every_draw():
@@ -74,14 +82,29 @@ def test_work_follows_benefit_and_a_given_rate_stays():
     assert rates[3] == 3
 
 
-@pytest.mark.parametrize(("pruning_cost", "interval"), [(1e3, 1), (1e9, 8)])
-def test_only_a_costly_nuts_step_is_made_to_wait(pruning_cost, interval):
-    demand = tuning.Demand(1.0, 0.1, pruning_cost)
+@pytest.mark.parametrize(
+    ("needs_nuts", "num_blocks", "pruning_cost", "interval"),
+    [(True, 1, 1e3, 1), (True, 1, 1e9, 8), (True, 200, 1e9, 1), (False, 1, 1e9, 64)],
+)
+def test_only_a_costly_nuts_step_is_made_to_wait(needs_nuts, num_blocks, pruning_cost, interval):
+    demand = tuning.Demand(needs_nuts, 0.1, num_blocks, pruning_cost)
     assert tuning.adapted_split(Split(1.0, 1, 63.0), 63, demand, 0.1).nuts_interval == interval
 
 
-@pytest.mark.parametrize("num_warmup", [0, 1, 7, 1000, 50_000])
+def test_a_factor_that_ties_lengths_together_gets_nuts():
+    def tied(alignment):
+        tree = numpyro.sample("tree", phylo.UniformTree(alignment.taxa))
+        numpyro.factor("tie", dist.Normal(0, 0.002).log_prob(jnp.diff(tree.branch_lengths[:5])))
+        sites = phylo.PhyloCTMC(tree, phylo.JC69(), alignment.num_sites)
+        numpyro.sample("alignment", sites, obs=alignment)
+
+    mcmc = MCMC(phylo.TreeNUTS(tied), num_warmup=200, num_samples=20, progress_bar=False)
+    mcmc.run(random.key(0), two_peaked_alignment(), extra_fields=["num_steps"])
+    assert (mcmc.get_extra_fields()["num_steps"] > 0).all()
+
+
+@pytest.mark.parametrize("num_warmup", [0, 1, 10, 1000, 50_000])
 def test_nothing_is_tuned_after_warm_up(num_warmup):
     phases = tuning.phase_at(np.arange(num_warmup + 5), num_warmup)
     assert not any(np.any(field[num_warmup:]) for field in phases)
-    assert phases.num_scouts.sum() < 128
+    assert phases.num_scouts.sum() == min(100, num_warmup // 5)

@@ -167,7 +167,8 @@ def record(walk: Any, notes: Any, is_scout: bool) -> None:
         root = np.cbrt(length_between(links, node, parent[node]))
         if guide.clade_counts[clade] == 1:  # From the width of the square root's posterior.
             guide.variances[clade] = (walk.step_size / 3) ** 2 / max(root, walk.step_size**0.67)
-        terms = (notes.divisions[node], ABOVE), (above, side_of(guide, above, keys[node]))
+        side = ABOVE if above == MISSING else side_of(guide, above, keys[node])
+        terms = (notes.divisions[node], ABOVE), (above, side)
         _fit_length(guide, clade, terms, root)
     guide.num_visits[0] += not is_scout
 

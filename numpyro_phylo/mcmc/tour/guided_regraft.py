@@ -34,7 +34,7 @@ class CladeGuidedRegraft(NamedTuple):
         place = random.metropolised_gibbs(walk.rng, places.weights, count)
         if not place:
             search.put_back(walk, stem, joint)
-            return NO_PROPOSAL
+            return REJECTED
         prior = search.place_prior(walk, place) - search.place_prior(walk, 0)
         hastings = search.log_jacobian(walk, place) - search.log_jacobian(walk, 0)
         hastings += (

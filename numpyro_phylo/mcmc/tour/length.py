@@ -1,4 +1,8 @@
-"""A Metropolis step on the square root of the focal branch's length, reflected at zero."""
+"""A Metropolis step on the focal branch's length.
+
+Most steps are on its square root, whose posterior is about equally wide on every branch. The others
+are on its log, for priors with a spike at zero and for branches too long for the data to measure.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -18,6 +22,8 @@ from numpyro_phylo.mcmc.tour.walk import (
     stretch_prior,
 )
 
+_SHARE_ON_LOG, _NARROWEST, _WIDEST = 0.2, 0.2, 20.0
+
 
 class LengthStep(NamedTuple):
     @staticmethod
@@ -25,16 +31,27 @@ class LengthStep(NamedTuple):
     def attempt(walk: Any, _: Any) -> int:
         links, (sender, receiver) = walk.links, sender_and_receiver(walk)
         old, ends_in_tip = length_between(links, sender, receiver), is_tip(links, sender)
-        new = (math.sqrt(old) + walk.step_size * random.normal(walk.rng)) ** 2
+        new, hastings = _propose(walk, old)
         across = walk.messages.ledger.spare[0]
         send(walk.messages, across, sender, receiver, new)
         left, right = incoming(walk.messages, receiver, sender)
         likelihood = score(walk.partials, across, left, right)
         prior = branch_prior(walk, ends_in_tip, new) - branch_prior(walk, ends_in_tip, old)
         prior += stretch_prior(walk, new - old)
-        if not metropolis(walk, likelihood, prior, math.log(new / old) / 2):
+        if not metropolis(walk, likelihood, prior, hastings):
             return REJECTED
         set_length(links, sender, receiver, new)
         keep_across(walk, 0, sender, receiver)
         walk.total_length += new - old
         return ACCEPTED
+
+
+@compiled
+def _propose(walk: Any, old: float) -> tuple[float, float]:
+    """A new length, and the log Hastings ratio."""
+    step = random.normal(walk.rng)
+    if random.uniform(walk.rng) < _SHARE_ON_LOG:
+        step *= _NARROWEST * (_WIDEST / _NARROWEST) ** random.uniform(walk.rng)
+        return old * math.exp(step), step
+    new = (math.sqrt(old) + walk.step_size * step) ** 2
+    return new, math.log(new / old) / 2

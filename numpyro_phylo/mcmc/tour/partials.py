@@ -37,8 +37,8 @@ from numpyro_phylo.pruning.blocks import Operand, tile_at
 ONES = 0
 # Sums of logs move to 64 bits this often, before their rounding error can build up.
 _COLUMNS_PER_SUM = 4
-# Three buffers this small still leave 32 bits room for the changes between them.
-_SMALL = 2.0**-16
+# A regraft multiplies five buffers. This small, they leave 32 bits room for changes between them.
+_SMALL = 2.0**-12
 
 
 class Labels(NamedTuple):

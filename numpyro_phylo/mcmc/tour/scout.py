@@ -14,18 +14,29 @@ from numpyro_phylo.mcmc.tour.steps import take_step
 # At its hottest, the data are worth a number of sites between these.
 _FEWEST_SITES, _MOST_SITES, _HIGHEST_POWER = 20.0, 400.0, 0.5
 _COOLING_SWEEPS, _SETTLING_SWEEPS, _RECORDED_SWEEPS = 20, 3, 7
-_RATES, _RADIUS = (1.0, 1.0, 0.15), 8
+# Of lengths, interchanges and regrafts. Scrambling keeps the lengths, which the prior would inflate.
+_RATES, _SCRAMBLING_RATES, _RADIUS = (1.0, 1.0, 0.15), (0.0, 1.0, 0.02), 8
+_MOST_SCRAMBLING_SWEEPS = 4
 
 
 @compiled
 def scout(walk: Any, notes: Any) -> None:
-    step_size, moves = walk.step_size, (LengthStep(), Interchange(), GibbsRegraft(_RADIUS))
+    if random.coin(walk.rng):  # A hot tree still remembers its peak, so half ignore the data first.
+        walk.power = 0.0
+        for _ in range(1 + random.below(walk.rng, _MOST_SCRAMBLING_SWEEPS)):
+            _sweep(walk, _SCRAMBLING_RATES)
     sites = _FEWEST_SITES * (_MOST_SITES / _FEWEST_SITES) ** random.uniform(walk.rng)
+    step_size = walk.step_size
     hottest = min(sites * step_size**2, _HIGHEST_POWER * random.uniform(walk.rng) ** 0.5)
     for sweep in range(-_COOLING_SWEEPS, _SETTLING_SWEEPS + _RECORDED_SWEEPS):
         walk.power = hottest ** (max(-sweep, 0) / _COOLING_SWEEPS)
         walk.step_size = step_size / math.sqrt(walk.power)
-        for _ in range(2 * len(walk.links.order) - 2):
-            take_step(walk, moves, _RATES, None)
+        _sweep(walk, _RATES)
         if sweep >= _SETTLING_SWEEPS:
             record(walk, notes, True)
+
+
+@compiled
+def _sweep(walk: Any, rates: tuple[float, float, float]) -> None:
+    for _ in range(2 * len(walk.links.order) - 2):
+        take_step(walk, (LengthStep(), Interchange(), GibbsRegraft(_RADIUS)), rates, None)
