@@ -44,12 +44,16 @@ def main() -> None:
     add("--core", type=int, default=0)
     options = parser.parse_args()
     os.sched_setaffinity(0, {options.core})
+    cached = set()
     for name, seed, sampler in itertools.product(
         options.cases, range(options.seeds), options.samplers
     ):
         case, folder = CASES[name], options.out / name / sampler / str(seed)
         if (folder / "cpu").exists():
             continue
+        if sampler in VARIANTS and (sampler, case.model) not in cached:
+            run_ours(options.data, name, sampler, seed, 0, folder)  # Fill Numba's disk cache.
+            cached.add((sampler, case.model))
         seconds, before = options.seconds or case.seconds, cpu_seconds()
         if sampler in MRBAYES:
             genes = case.genes(options.data)

@@ -52,7 +52,9 @@ def main() -> None:
     case, started = CASES[name], float(started)
     kernel, size = phylo.TreeNUTS(case.model, **VARIANTS[variant]), 2 if case.is_large else 50
     timed = sample_until(started + float(seconds), kernel, case.genes(Path(data)), int(seed), size)
-    batches, times = zip(*timed, strict=True)
+    if not (finished := list(timed)):
+        return
+    batches, times = zip(*finished, strict=True)
     peak_kilobytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     draws = jax.tree.map(lambda *parts: np.concatenate(parts), *batches)
     trees = draws.pop("tree")

@@ -14,7 +14,7 @@ from numpyro_phylo.mcmc.tour.steps import take_step
 # At its hottest, the data are worth a number of sites between these.
 _FEWEST_SITES, _MOST_SITES, _HIGHEST_POWER = 20.0, 400.0, 0.5
 _COOLING_SWEEPS, _SETTLING_SWEEPS, _RECORDED_SWEEPS = 20, 3, 7
-# Of lengths, interchanges and regrafts. Scrambling keeps the lengths, which the prior would inflate.
+# Of lengths, interchanges and regrafts. Scrambling keeps the lengths, which would inflate.
 _RATES, _SCRAMBLING_RATES, _RADIUS = (1.0, 1.0, 0.15), (0.0, 1.0, 0.02), 8
 _MOST_SCRAMBLING_SWEEPS = 4
 
