@@ -10,7 +10,11 @@ from jax import Array, lax, random
 from numpyro_phylo.mcmc.moves import CustomMove
 from numpyro_phylo.mcmc.state import Point
 from numpyro_phylo.mcmc.tree_update import TreeSite, metropolis
-from numpyro_phylo.trees.traversal import canonical_numbering, reduce_subtrees
+from numpyro_phylo.trees.traversal import (
+    canonical_numbering,
+    hung_beside_first_tip,
+    reduce_subtrees,
+)
 from numpyro_phylo.trees.tree import Tree
 
 
@@ -47,7 +51,7 @@ def checked_proposal(move: CustomMove, result: Any, current: Tree) -> tuple[Tree
     refuse = partial(jax.debug.callback, partial(_refuse, move.name), is_valid)
     lax.cond(is_valid, lambda: None, refuse)
     parent = jnp.where(is_valid, parent, current.parent)
-    parent, lengths = _hung_beside_first_tip(parent, jnp.asarray(tree.branch_lengths, float))
+    parent, lengths = hung_beside_first_tip(parent, jnp.asarray(tree.branch_lengths, float))
     parent, lengths = canonical_numbering(parent, lengths)
     return Tree(parent, lengths, current.taxa), jnp.asarray(result[1], float)
 
@@ -66,13 +70,3 @@ def _refuse(name: str, is_valid: Any) -> None:
             f"Move {name!r} returned a parent array that is no binary tree. The last node must "
             "have parent -1 and three children, and each other inner node two."
         )
-
-
-def _hung_beside_first_tip(parent: Array, lengths: Array) -> tuple[Array, Array]:
-    """Turn the branches between the root and tip 0's parent around."""
-    nodes = jnp.arange(len(parent), dtype=parent.dtype)
-    is_on_path = (reduce_subtrees(parent, nodes, "min") == 0) & (nodes > 0) & (parent >= 0)
-    above = jnp.where(is_on_path, parent, len(parent))
-    lengths = jnp.append(lengths, 0.0)
-    turned = parent.at[above].set(nodes, mode="drop").at[parent[0]].set(-1)
-    return turned, lengths.at[above].set(lengths, mode="drop")

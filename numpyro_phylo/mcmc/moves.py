@@ -35,7 +35,7 @@ class Walker(Move):
     """Update each branch that the tour crosses.
 
     :param interchange: at an inner branch, choose among the three nearest-neighbour interchanges.
-    :param lengths: take a Metropolis step on the branch's length.
+    :param lengths: update the branch's length, and now and then scale the whole tree.
     """
 
     interchange: bool = True
@@ -48,9 +48,12 @@ class Walker(Move):
     def steps(self) -> list[Step]:
         from numpyro_phylo.mcmc.tour.interchange import Interchange
         from numpyro_phylo.mcmc.tour.length import LengthStep
+        from numpyro_phylo.mcmc.tour.stretch import Stretch
 
-        steps = [Step("length", LengthStep(), _LENGTH_RATE)] * bool(self.lengths)
-        return steps + [Step("interchange", Interchange(), None)] * bool(self.interchange)
+        steps = [Step("length", LengthStep(), _LENGTH_RATE), Step("stretch", Stretch(), 1.0)]
+        return steps * bool(self.lengths) + [Step("interchange", Interchange(), None)] * bool(
+            self.interchange
+        )
 
 
 @dataclass(frozen=True)

@@ -15,16 +15,19 @@ from numpyro_phylo.mcmc.tour.jump import StickyJump
 from numpyro_phylo.mcmc.tour.length import LengthStep
 from numpyro_phylo.mcmc.tour.packing import pack
 from numpyro_phylo.mcmc.tour.regraft import GibbsRegraft
+from numpyro_phylo.mcmc.tour.stretch import Stretch
 from numpyro_phylo.target.model import Model
 from numpyro_phylo.target.surrogate import find_partitions, length_table
 
-NAMES = "length", "interchange", "regraft", "guided", "jump"
+NAMES = "length", "interchange", "regraft", "guided", "jump", "stretch"
 
 
 def plan(num_steps, step_size=0.25, radius=100, is_learning=False, num_scouts=0, **rates):
     moves = LengthStep(), Interchange(), GibbsRegraft(radius), CladeGuidedRegraft(radius)
     rates = np.array([rates.pop(name, 0.0) for name in NAMES], float)
-    return Plan((*moves, StickyJump()), rates, num_steps, step_size, is_learning, num_scouts)
+    return Plan(
+        (*moves, StickyJump(), Stretch()), rates, num_steps, step_size, is_learning, num_scouts
+    )
 
 
 class BlockChain:
@@ -71,6 +74,7 @@ class BlockChain:
             + rng.normal(0, 0.05 * noise, guide.shifts.shape).astype(np.float32),
             weights=noisy(guide.weights, 0.7),
             variances=noisy(guide.variances, 0.5),
+            log_total=guide.log_total * (1 + 0.3 * noise) + np.array([0.1 * noise, 0]),
             clade_counts=noisy(guide.clade_counts, 1.0),
         )
         return self

@@ -31,7 +31,15 @@ MOVES = {
     "guided": {"guided": 0.5},
     "near guided": {"guided": 0.5, "radius": 1},
     "jump": {"jump": 1.5},
-    "all": {"interchange": 0.5, "regraft": 0.3, "guided": 0.3, "jump": 0.7, "radius": 2},
+    "stretch": {"stretch": 4, "interchange": 1},
+    "all": {
+        "interchange": 0.5,
+        "regraft": 0.3,
+        "guided": 0.3,
+        "jump": 0.7,
+        "stretch": 1,
+        "radius": 2,
+    },
 }
 
 
@@ -60,6 +68,7 @@ def test_blocks_keep_the_surrogate(name, num_taxa, move):
         ({"regraft": 1}, 2),
         ({"guided": 1}, 2),
         ({"jump": 1, "length": 1}, 2),
+        ({"stretch": 5, "length": 1, "interchange": 1}, 2),
     ],
 )
 def test_a_block_is_as_likely_as_its_inverse(moves, num_steps):
@@ -176,7 +185,9 @@ def test_the_running_score_is_the_change_in_log_density(case):
             numpyro.sample(f"part {i}", sites, obs=observed[i])
 
     chain = BlockChain(model).learn(10 * num_taxa, step_size=0.1)
-    trees, gains, accepted = chain.run(10, plan(100, 0.1, length=1, **MOVES["all"] | {"jump": 4}))
+    trees, gains, accepted = chain.run(
+        10, plan(100, 0.1, length=1, **MOVES["all"] | {"jump": 4, "stretch": 1 + num_taxa / 10})
+    )
     assert all(accepted.values()) or num_taxa == 3
     density = jax.jit(lambda tree: log_density(model, (), {}, {"tree": tree})[0])
     changes = np.diff([density(tree) for tree in [chain.start, *trees]])

@@ -7,6 +7,7 @@ one for that clade's division, and one for the division above.
 An entry lies within a window of its clade's bucket. In a full window, it replaces the rarest.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -37,6 +38,7 @@ class Guide(NamedTuple):
     visits: Any  # Counts without the scouts' trees.
     changes: Any  # How often a move has made or broken the clade.
     num_visits: Any  # (1,)
+    log_total: Any  # The mean and variance of the log of the total length, without the scouts'.
     divided: Any  # For each division, the key of its clade.
     first_parts: Any  # The lower key of its two parts.
     division_counts: Any
@@ -56,6 +58,7 @@ def empty_guide(num_taxa: int) -> Guide:
         visits=by_clade,
         changes=by_clade,
         num_visits=jnp.zeros(1, np.float32),
+        log_total=jnp.zeros(2, np.float64),
         divided=by_division,
         first_parts=by_division,
         division_counts=jnp.zeros(divisions, np.float32),
@@ -170,7 +173,17 @@ def record(walk: Any, notes: Any, is_scout: bool) -> None:
         side = ABOVE if above == MISSING else side_of(guide, above, keys[node])
         terms = (notes.divisions[node], ABOVE), (above, side)
         _fit_length(guide, clade, terms, root)
-    guide.num_visits[0] += not is_scout
+    if not is_scout:
+        guide.num_visits[0] += 1
+        _fit_total(guide.log_total, math.log(walk.total_length), guide.num_visits[0])
+
+
+@inlined
+def _fit_total(moments: Any, value: float, count: float) -> None:
+    """Later trees weigh more, so that an unsettled start is forgotten."""
+    share, residual = 2 / (count + 1), value - moments[0]
+    moments[0] += share * residual
+    moments[1] = (1 - share) * (moments[1] + share * residual**2)
 
 
 @inlined

@@ -37,7 +37,7 @@ from numpyro_phylo.mcmc.tour.walk import (
     count_split,
     keep_across,
     metropolis,
-    stretch_prior,
+    total_prior_gain,
 )
 
 # Each jump draws one of these chances of going on past a shared clade.
@@ -83,7 +83,7 @@ class StickyJump(NamedTuple):
         new_prior, density, new_length = _draw_new_lengths(walk, size)
         if not new_prior > -math.inf:
             return REJECTED
-        prior += new_prior + stretch_prior(walk, change + new_length)
+        prior += new_prior + total_prior_gain(walk, change + new_length)
         hastings -= math.log(forward) + density
         if not metropolis(walk, _rescore(walk, above, size), prior, hastings):
             return REJECTED

@@ -19,7 +19,7 @@ from numpyro_phylo.mcmc.tour.walk import (
     keep_across,
     metropolis,
     sender_and_receiver,
-    stretch_prior,
+    total_prior_gain,
 )
 
 _SHARE_ON_LOG, _NARROWEST, _WIDEST = 0.2, 0.2, 20.0
@@ -37,7 +37,7 @@ class LengthStep(NamedTuple):
         left, right = incoming(walk.messages, receiver, sender)
         likelihood = score(walk.partials, across, left, right)
         prior = branch_prior(walk, ends_in_tip, new) - branch_prior(walk, ends_in_tip, old)
-        prior += stretch_prior(walk, new - old)
+        prior += total_prior_gain(walk, new - old)
         if not metropolis(walk, likelihood, prior, hastings):
             return REJECTED
         set_length(links, sender, receiver, new)

@@ -112,7 +112,7 @@ def branch_prior(walk: Any, ends_in_tip: bool, length: float) -> float:
 
 
 @compiled
-def stretch_prior(walk: Any, change: float) -> float:
+def total_prior_gain(walk: Any, change: float) -> float:
     """How much the prior's term for the total length gains if that changes by so much."""
     table = walk.prior.terms.total
     return _interpolate(table, walk.total_length + change) - _interpolate(table, walk.total_length)
