@@ -186,7 +186,13 @@ def test_the_running_score_is_the_change_in_log_density(case):
 
     chain = BlockChain(model).learn(10 * num_taxa, step_size=0.1)
     trees, gains, accepted = chain.run(
-        10, plan(100, 0.1, length=1, **MOVES["all"] | {"jump": 4, "stretch": 1 + num_taxa / 10})
+        10,
+        plan(
+            100,
+            0.1,
+            length=1,
+            **MOVES["all"] | {"guided": 3, "jump": 4, "stretch": 1 + num_taxa / 10},
+        ),
     )
     assert all(accepted.values()) or num_taxa == 3
     density = jax.jit(lambda tree: log_density(model, (), {}, {"tree": tree})[0])
