@@ -9,6 +9,7 @@ parameters. The exit status is 1 if any is past 4.5.
 import argparse
 from functools import partial
 
+import jax
 import numpy as np
 import numpyro
 from jax import random
@@ -55,6 +56,7 @@ def main() -> int:
         per_topology = draws if num_taxa == 5 else draws // 5
         exact = enumerated_means(model, small_models.data(num_taxa).taxa, per_topology)
         for label in labels:
+            jax.clear_caches()  # So many samplers would exhaust the memory maps of a process.
             kernel = phylo.TreeNUTS(model, **SAMPLERS[label])
             mcmc = MCMC(kernel, num_warmup=1000, num_samples=draws, progress_bar=False)
             mcmc.run(random.key(1))
