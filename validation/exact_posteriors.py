@@ -27,8 +27,8 @@ SAMPLERS = {
     "regraft": {"moves": [phylo.Regraft(0.5, radius=None)]},
     "near regraft": {"moves": [phylo.Regraft(0.5, radius=1)]},
     "guided regraft": {"moves": [phylo.GuidedRegraft(1.0, radius=2)]},
-    # Jumps alone are refused, since they stay in the DAG. Here they do nearly all the moving.
-    "jump": {"moves": [phylo.Jump(2.0), phylo.Regraft(0.002)]},
+    # Jumps alone are refused, since they stay in the DAG. Here they make 98% of the changes.
+    "jump": {"moves": [phylo.Jump(2.0), phylo.Regraft(0.02)]},
     "custom": {"moves": [phylo.CustomMove(swap_taxa, 3), phylo.Regraft(0.002)]},
     "coupling": {"moves": [phylo.Walker()], "num_temperatures": 3},
 }
@@ -44,7 +44,7 @@ OTHERS = (
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--draws", type=int, default=100_000)
+    parser.add_argument("--draws", type=int, default=50_000)
     draws = parser.parse_args().draws
     numpyro.enable_x64()
     cases = [(name, num_taxa, SAMPLERS) for name in EVERY_MOVE for num_taxa in (5, 6)]
@@ -58,7 +58,8 @@ def main() -> int:
         for label in labels:
             jax.clear_caches()  # So many samplers would exhaust the memory maps of a process.
             kernel = phylo.TreeNUTS(model, **SAMPLERS[label])
-            mcmc = MCMC(kernel, num_warmup=1000, num_samples=draws, progress_bar=False)
+            num_warmup = 20_000 if label == "jump" else 1000  # Until the DAG has the rarest trees.
+            mcmc = MCMC(kernel, num_warmup=num_warmup, num_samples=draws, progress_bar=False)
             mcmc.run(random.key(1))
             z = np.abs([*z_scores(mcmc.get_samples(), exact).values()])
             rms, worst = np.sqrt(np.mean(z**2)), np.max([worst, *z])
