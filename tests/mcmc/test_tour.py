@@ -13,6 +13,7 @@ from jax import random
 from numpyro.infer.util import log_density
 
 import numpyro_phylo as phylo
+from numpyro_phylo.target.surrogate import LOG_GRID
 from tests.mcmc import small_models
 from tests.mcmc.blocks import BlockChain, plan
 from tests.mcmc.enumeration import (
@@ -107,7 +108,7 @@ def larger_chain():
 @cache
 def mean_log_density(move):
     _, gains, _ = larger_chain().run(
-        20_000, plan(30, **{"length": 0.2, "interchange": 0.05, move: 1})
+        60_000, plan(30, **{"length": 0.2, "interchange": 0.05, move: 1})
     )
     return mean_and_error(np.cumsum(gains))
 
@@ -195,7 +196,14 @@ def test_the_running_score_is_the_change_in_log_density(case):
         ),
     )
     assert all(accepted.values()) or num_taxa == 3
-    density = jax.jit(lambda tree: log_density(model, (), {}, {"tree": tree})[0])
+    table = dist.Gamma(1.5, 20.0).log_prob(np.exp(LOG_GRID))
+
+    @jax.jit
+    def density(tree):
+        """With the prior as the moves have it: over a whole stretched tree, its errors add up."""
+        tabulated = jax.numpy.interp(jax.numpy.log(tree.branch_lengths), LOG_GRID, table).sum()
+        return log_density(model, (), {}, {"tree": tree})[0] - prior.log_prob(tree) + tabulated
+
     changes = np.diff([density(tree) for tree in [chain.start, *trees]])
     assert abs(changes).max() > 1
     np.testing.assert_allclose(gains, changes, atol=0.02)
