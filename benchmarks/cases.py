@@ -55,6 +55,7 @@ class Case(NamedTuple):
     seconds: int = 60
     partitions: str | None = None  # A file with lines such as "DNA, COI = 1-1078".
     num_taxa: int | None = None
+    by_codon_position: bool = False
 
     @property
     def is_large(self):
@@ -64,6 +65,8 @@ class Case(NamedTuple):
     def genes(self, data: Path):
         alignment = phylo.read_alignment(data / self.file)
         alignment = alignment.select_taxa(alignment.taxa[: self.num_taxa])
+        if self.by_codon_position:
+            return [alignment.select_sites(slice(first, None, 3)) for first in range(3)]
         if self.partitions is None:
             return [alignment]
         ranges = re.findall(r"=\s*(\d+)-(\d+)", (data / self.partitions).read_text())
@@ -77,6 +80,7 @@ CASES = {f"DS{i}": Case(f"alignments/DS{i}.fasta") for i in range(1, 12)} | {
     ),
     "rl5": Case("protein/rl5.fasta", wag_gamma),
     "flu100": Case("large/flu100.fasta.gz", seconds=90),
+    "flu100-positions": Case("large/flu100.fasta.gz", gtr_gamma, 90, by_codon_position=True),
     "acer354": Case("large/acer354.fasta.gz", seconds=180),
     "dna1000": Case("large/dna1288.fasta.gz", seconds=300, num_taxa=1000),
 }

@@ -27,6 +27,7 @@ from benchmarks.tree_nuts import NUM_WARMUP
 from numpyro_phylo.trees.splits import Splits
 
 SHARES_OF_TIME = np.geomspace(1 / 8, 1, 7)
+NUM_BATCHES = 30
 
 
 class Run(NamedTuple):
@@ -65,6 +66,15 @@ def differences(first, second):
     return np.array([first.get(split, 0) - second.get(split, 0) for split in {*first, *second}])
 
 
+def batch_variance(splits_of_draws, num_splits):
+    """The error that a run's own parts suggest. It is steadier, but blind to a missed peak."""
+    if len(splits_of_draws) < NUM_BATCHES:
+        return np.nan
+    batches = np.array_split(splits_of_draws, NUM_BATCHES)
+    means = [np.bincount(batch.ravel(), minlength=num_splits) / len(batch) for batch in batches]
+    return np.var(means, axis=0, ddof=1).sum() / NUM_BATCHES
+
+
 def split_measures(runs, seconds, reference):
     splits = Splits([run.trees for run in runs])
     rows = np.split(splits.of_branch, np.cumsum([len(run.trees) for run in runs])[:-1])
@@ -78,6 +88,12 @@ def split_measures(runs, seconds, reference):
     (listed,) = np.nonzero(~splits.is_trivial & (final.mean(0) >= (0 if reference else 1e-3)))
     names = [frozenset(taxa[side].tolist()) for side in splits.sides(listed)]
     found = {"variance": final.var(0, ddof=1).sum() if len(runs) > 1 else np.nan}
+    found["within"] = np.mean(
+        [
+            batch_variance(own[run.kept()], len(splits.counts))
+            for run, own in zip(runs, rows, strict=True)
+        ]
+    )
     found["mean"] = {
         ",".join(sorted(s)): p for s, p in zip(names, final.mean(0)[listed], strict=True)
     }
@@ -116,16 +132,21 @@ def measures(data, folder, seconds):
     """Of all the seeds of one sampler on one case. They are kept beside the runs."""
     name, cache = folder.parent.name, folder / "measures.json"
     done = sorted(path.parent for path in folder.glob("*/cpu"))
-    if not cache.exists() or json.loads(cache.read_text())["seeds"] != len(done):
+    stamp = [seconds, *((each / "cpu").stat().st_mtime for each in done)]
+    if not cache.exists() or json.loads(cache.read_text()).get("stamp") != stamp:
         case, path = CASES[name], data / "reference" / f"{name}.splits.tsv"
         genes, seconds = case.genes(data), seconds or case.seconds
         runs = [read_run(each, genes[0].taxa, seconds) for each in done]
         if case.is_large:
-            found = trace_measures(runs, case, genes)
+            saved = [np.load(path) for path in folder.glob("*/draws.npz")]
+            peak = max((int(each["peak_kilobytes"]) for each in saved), default=None)
+            found = trace_measures(runs, case, genes) | {"peak_kilobytes": peak}
         else:
             reference = read_reference(path) if path.exists() else None
             found = split_measures(runs, seconds, reference) | ess_measures(runs, seconds)
-        cache.write_text(json.dumps(found | {"seeds": len(done), "seconds": seconds}))
+        cache.write_text(
+            json.dumps(found | {"seeds": len(done), "seconds": seconds, "stamp": stamp})
+        )
     return json.loads(cache.read_text())
 
 
@@ -179,10 +200,11 @@ def report_variances(cases):
 
 def report_variants(cases):
     variants = sorted({each for results in cases.values() for each in results} - {*MRBAYES})
-    rows = [
-        [variant, *(f"{error(r[variant]):.1e}" if variant in r else "" for r in cases.values())]
-        for variant in variants
-    ]
+
+    def cell(found):
+        return f"{error(found):.1e} ({found['within']:.1e})" if found else ""
+
+    rows = [[variant, *(cell(r.get(variant)) for r in cases.values())] for variant in variants]
     print_table(["Variant", *cases], rows if len(rows) > 1 else [])
 
 
@@ -200,6 +222,8 @@ def report_plateau(name, results):
     print(
         f"{name}: the plateau is {best.mean():.0f}, with a standard deviation of {best.std():.0f}\n"
     )
+    if "default" in results:
+        print(f"TreeNUTS took at most {results['default']['peak_kilobytes'] / 1024:.0f} MB\n")
     print_table(["Sampler", "Seed", "Seconds to the plateau", "Mean of the second half"], rows)
 
 
