@@ -34,6 +34,11 @@ def coin(rng: Any) -> bool:
     return uniform(rng) < 0.5
 
 
+@inlined
+def log_uniform(rng: Any, lowest: float, highest: float) -> float:
+    return lowest * (highest / lowest) ** uniform(rng)
+
+
 @compiled
 def normal(rng: Any) -> float:
     return math.sqrt(-2 * math.log(uniform(rng))) * math.cos(2 * math.pi * uniform(rng))

@@ -16,7 +16,7 @@ from numpyro_phylo.mcmc.tour.jump import region_memory
 from numpyro_phylo.mcmc.tour.messages import Messages, ledger_memory
 from numpyro_phylo.mcmc.tour.packing import Buffers, Packed
 from numpyro_phylo.mcmc.tour.scout import scout
-from numpyro_phylo.mcmc.tour.walk import Walk
+from numpyro_phylo.mcmc.tour.walk import Walk, sweep_length
 from numpyro_phylo.target.surrogate import LengthTable
 from numpyro_phylo.trees.traversal import canonical_numbering
 from numpyro_phylo.trees.tree import Tree
@@ -126,7 +126,7 @@ def _run_block(
     walk.is_learning, tally = plan.is_learning, by_reference(counts)
     for _ in range(plan.num_steps):
         steps.take_step(walk, plan.moves, plan.rates, tally)
-        if plan.is_learning and random.below(rng, 2 * len(lengths)) == 0:
+        if plan.is_learning and random.below(rng, sweep_length(walk)) == 0:
             record(walk, notes, False)
     links.export(tree, result[0], result[1])
     result[2][0] = walk.gain

@@ -35,7 +35,7 @@ class CladeGuidedRegraft(NamedTuple):
         if not place:
             search.put_back(walk, stem, joint)
             return REJECTED
-        prior = search.place_prior(walk, place) - search.place_prior(walk, 0)
+        prior = search.prior_gain(walk, place)
         hastings = search.log_jacobian(walk, place) - search.log_jacobian(walk, 0)
         hastings += (
             math.log(search.centre_ratio(walk, place, settings.radius)) - places.weights[place]

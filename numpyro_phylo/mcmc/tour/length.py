@@ -51,7 +51,7 @@ def _propose(walk: Any, old: float) -> tuple[float, float]:
     """A new length, and the log Hastings ratio."""
     step = random.normal(walk.rng)
     if random.uniform(walk.rng) < _SHARE_ON_LOG:
-        step *= _NARROWEST * (_WIDEST / _NARROWEST) ** random.uniform(walk.rng)
+        step *= random.log_uniform(walk.rng, _NARROWEST, _WIDEST)
         return old * math.exp(step), step
     new = (math.sqrt(old) + walk.step_size * step) ** 2
     return new, math.log(new / old) / 2

@@ -160,6 +160,11 @@ def place_prior(walk: Any, place: int) -> float:
 
 
 @inlined
+def prior_gain(walk: Any, place: int) -> float:
+    return place_prior(walk, place) - place_prior(walk, 0)
+
+
+@inlined
 def log_jacobian(walk: Any, place: int) -> float:
     return math.log(walk.places.pieces[place, 0] + walk.places.pieces[place, 1])
 

@@ -31,7 +31,7 @@ class GibbsRegraft(NamedTuple):
         if not search.cut_out(walk, stem, joint, settings.radius):
             return NO_PROPOSAL
         pruned = message(walk.messages, stem, joint)
-        depth = _SHALLOWEST * (_DEEPEST / _SHALLOWEST) ** random.uniform(walk.rng)
+        depth = random.log_uniform(walk.rng, _SHALLOWEST, _DEEPEST)
         level = _weigh(walk, 0, walk.likelihood) + depth * math.log(random.uniform(walk.rng))
         count = _search_beyond(walk, 1, pruned, level, _search_beyond(walk, 0, pruned, level, 1))
         for place in range(count):
@@ -43,8 +43,7 @@ class GibbsRegraft(NamedTuple):
         ):
             search.put_back(walk, stem, joint)
             return REJECTED
-        prior = search.place_prior(walk, place) - search.place_prior(walk, 0)
-        adopt(walk, places.likelihoods[place], prior)
+        adopt(walk, places.likelihoods[place], search.prior_gain(walk, place))
         search.put_at(walk, stem, joint, place)
         search.count_crossed_splits(walk, joint)
         return ACCEPTED

@@ -10,6 +10,7 @@ from numpyro_phylo.mcmc.tour.interchange import Interchange
 from numpyro_phylo.mcmc.tour.length import LengthStep
 from numpyro_phylo.mcmc.tour.regraft import GibbsRegraft
 from numpyro_phylo.mcmc.tour.steps import take_step
+from numpyro_phylo.mcmc.tour.walk import sweep_length
 
 # At its hottest, the data are worth a number of sites between these.
 _FEWEST_SITES, _MOST_SITES, _HIGHEST_POWER = 20.0, 400.0, 0.5
@@ -25,7 +26,7 @@ def scout(walk: Any, notes: Any) -> None:
         walk.power = 0.0
         for _ in range(1 + random.below(walk.rng, _MOST_SCRAMBLING_SWEEPS)):
             _sweep(walk, _SCRAMBLING_RATES)
-    sites = _FEWEST_SITES * (_MOST_SITES / _FEWEST_SITES) ** random.uniform(walk.rng)
+    sites = random.log_uniform(walk.rng, _FEWEST_SITES, _MOST_SITES)
     step_size = walk.step_size
     hottest = min(sites * step_size**2, _HIGHEST_POWER * random.uniform(walk.rng) ** 0.5)
     for sweep in range(-_COOLING_SWEEPS, _SETTLING_SWEEPS + _RECORDED_SWEEPS):
@@ -38,5 +39,5 @@ def scout(walk: Any, notes: Any) -> None:
 
 @compiled
 def _sweep(walk: Any, rates: tuple[float, float, float]) -> None:
-    for _ in range(2 * len(walk.links.order) - 2):
+    for _ in range(sweep_length(walk)):
         take_step(walk, (LengthStep(), Interchange(), GibbsRegraft(_RADIUS)), rates, None)

@@ -18,6 +18,7 @@ from numpyro_phylo.mcmc.tour.walk import (
     branch_prior,
     current_likelihood,
     metropolis,
+    sweep_length,
     total_prior_gain,
     turn_messages,
 )
@@ -30,7 +31,7 @@ class Stretch(NamedTuple):
     @compiled
     def attempt(walk: Any, _: Any) -> int:
         num_branches, (mean, variance) = len(walk.links.order) - 1, walk.guide.log_total
-        if random.below(walk.rng, 2 * num_branches) or not variance > 0:
+        if random.below(walk.rng, sweep_length(walk)) or not variance > 0:
             return NO_PROPOSAL
         old = math.log(walk.total_length) - mean
         spread = math.sqrt(variance * (1 - _CORRELATION**2))

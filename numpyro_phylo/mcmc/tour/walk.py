@@ -44,6 +44,12 @@ class Walk(NamedTuple):
 
 
 @inlined
+def sweep_length(walk: Any) -> int:
+    """The tour crosses each branch in both directions."""
+    return 2 * (len(walk.links.order) - 1)
+
+
+@inlined
 def turn_messages(walk: Any) -> None:
     gather(walk.messages, walk.behind, walk.ahead)
     gather(walk.messages, walk.ahead, walk.behind)
