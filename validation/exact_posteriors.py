@@ -34,6 +34,7 @@ SAMPLERS = {
 }
 EVERY_MOVE = "no_data", "with_data", "clade_factor", "parameter_depends_on_tree"
 OTHERS = (
+    "latent_scale",
     "bounded_lengths",
     "scaled_and_masked_partitions",
     "variable_sites_only",
@@ -45,13 +46,15 @@ OTHERS = (
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--draws", type=int, default=50_000)
-    draws = parser.parse_args().draws
+    parser.add_argument("--models", nargs="+", default=EVERY_MOVE + OTHERS)
+    options = parser.parse_args()
+    draws = options.draws
     numpyro.enable_x64()
     cases = [(name, num_taxa, SAMPLERS) for name in EVERY_MOVE for num_taxa in (5, 6)]
     cases += [(name, 5, ["default", "coupling"]) for name in OTHERS]
     print("| Model | Taxa | Moves | Means | Largest z | RMS z |\n|" + " --- |" * 6)
     worst = 0.0
-    for name, num_taxa, labels in cases:
+    for name, num_taxa, labels in (case for case in cases if case[0] in options.models):
         model = partial(getattr(small_models, name), num_taxa)
         per_topology = draws if num_taxa == 5 else draws // 5
         exact = enumerated_means(model, small_models.data(num_taxa).taxa, per_topology)

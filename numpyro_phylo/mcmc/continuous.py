@@ -1,17 +1,18 @@
 """NumPyro's NUTS on all continuous values, with the topologies held fixed."""
 
-import itertools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
-from jax.flatten_util import ravel_pytree
+from jax import Array, lax
 from numpyro.infer.hmc import HMCState, hmc
 from numpyro.infer.hmc_util import build_adaptation_schedule
 from numpyro.infer.util import ParamInfo
 
+from numpyro_phylo.mcmc.metric import Masses, Metric, Moments, Sites
+from numpyro_phylo.mcmc.state import Point
+from numpyro_phylo.mcmc.tuning import Phase
 from numpyro_phylo.target.coordinates import in_larger_unit
 from numpyro_phylo.target.model import Context, Model, Values
 
@@ -19,19 +20,21 @@ _NOT_FOR_INIT_KERNEL = {"model", "potential_fn", "kinetic_fn", "init_strategy"}
 # Where the posterior is wide on a log scale, a larger unit changes nothing and must not run away.
 _LARGEST_UNIT = 1e12
 _MASS_FIELDS = "inverse_mass_matrix", "mass_matrix_sqrt", "mass_matrix_sqrt_inv"
-_MEMORY = 0.85
+_EARLY_STEPS, _STEPS_PER_FIT = 32, 4
 
 
 class NUTSStep:
     """Branch lengths keep a mass of one: moves change what each entry means, so none can be learnt.
 
-    Their common scale is adapted by `with_adapted_units`.
+    Their common unit is adapted instead.
     """
 
     def __init__(self, model: Model, settings: dict[str, Any], num_warmup: int) -> None:
         self._model = model
         self._settings = {k: v for k, v in settings.items() if k not in _NOT_FOR_INIT_KERNEL}
         self._num_warmup = num_warmup
+        is_chosen = any(settings[key] is not None for key in ("dense_mass", "inverse_mass_matrix"))
+        self._learns_metric = settings["adapt_mass_matrix"] and not is_chosen
         self._init, self._sample = hmc(
             potential_fn_gen=self._potential_given, kinetic_fn=settings["kinetic_fn"]
         )
@@ -39,18 +42,29 @@ class NUTSStep:
     def _potential_given(self, context: Context) -> Callable[[Values], Array]:
         return lambda position: self._model.potential(position, context)
 
-    def init(self, rng_key: Array, start: ParamInfo, context: Context) -> HMCState:
-        others = tuple(sorted(start.z.keys() - context.parents.keys()))
-        dense, masses = self._settings["dense_mass"], self._settings["inverse_mass_matrix"]
-        if isinstance(dense, bool):
+    def init(
+        self, rng_key: Array, point: Point, gradient: Values
+    ) -> tuple[HMCState, Context, Moments | None]:
+        position, context, energy = point
+        others, moments = tuple(sorted(position.keys() - context.parents.keys())), None
+        settings = dict(self._settings)
+        dense, masses = settings["dense_mass"], settings["inverse_mass_matrix"]
+        if self._learns_metric and others:
+            metric, settings["adapt_mass_matrix"] = Metric(position, context), False
+            dense = [metric.dense] if metric.dense else []
+            moments, context = metric.start(position, context)
+        elif not isinstance(dense, list):
             dense = [others] if dense and others else []
         if not isinstance(masses, dict):
             masses = {} if masses is None else {others: masses}
-        masses = masses | {(name,): jnp.ones_like(start.z[name]) for name in context.parents}
-        settings = self._settings | {"dense_mass": dense, "inverse_mass_matrix": masses}
-        return self._init(
-            start, self._num_warmup, **settings, model_args=(context,), rng_key=rng_key
-        )
+        masses = masses | {(name,): jnp.ones_like(position[name]) for name in context.parents}
+        settings |= {"dense_mass": dense, "inverse_mass_matrix": masses, "rng_key": rng_key}
+        start = ParamInfo(position, energy, gradient)
+        state = self._init(start, self._num_warmup, **settings, model_args=(context,))
+        if moments is not None:  # In its last window, NumPyro never restarts the step size.
+            last = jnp.array(len(build_adaptation_schedule(self._num_warmup)) - 1)
+            state = state._replace(adapt_state=state.adapt_state._replace(window_idx=last))
+        return state, context, moments
 
     def refreshed(self, state: HMCState, context: Context) -> HMCState:
         potential = self._potential_given(context)
@@ -60,56 +74,45 @@ class NUTSStep:
             energy, gradient = jax.value_and_grad(potential)(state.z)
         return state._replace(potential_energy=energy, z_grad=gradient)
 
-    def first_spreads(self, state: HMCState, context: Context) -> dict[Any, Array]:
-        """For each block of masses, sums of squared changes in position and in gradient.
-
-        NumPyro sets no mass for the first hundred steps, which on a sharp likelihood cost as much
-        as all the rest. Until it does, the ratio of these spreads serves instead.
-        """
-        if (
-            not self._settings["adapt_mass_matrix"]
-            or self._settings["inverse_mass_matrix"] is not None
-        ):
-            return {}
-        masses = state.adapt_state.inverse_mass_matrix.items()
-        return {k: jnp.full((2, len(m)), 1e-12) for k, m in masses if k[0] not in context.parents}
-
     def step(
-        self, rng_key: Array, state: HMCState, context: Context, spreads: dict[Any, Array]
-    ) -> tuple[HMCState, dict[Any, Array]]:
-        before = self.refreshed(state, context)._replace(rng_key=rng_key)
+        self, rng_key: Array, phase: Phase, state: HMCState, point: Point, moments: Moments | None
+    ) -> tuple[HMCState, Context, Moments | None]:
+        position, context, _ = point
+        if self._settings["adapt_mass_matrix"]:
+            position, context = _with_adapted_units(position, context, state.z_grad, phase.rate)
+        before = self.refreshed(state._replace(z=position, rng_key=rng_key), context)
         # NumPyro's sampler takes its settings from this call. The compiler drops the result.
-        self.init(rng_key, ParamInfo(before.z, before.potential_energy, before.z_grad), context)
-        state = self._sample(before, (context,))
-        adapted = state.adapt_state
-        masses = [dict(getattr(adapted, field)) for field in _MASS_FIELDS]
-        for mass, name in itertools.product(masses, context.parents):
-            mass[(name,)] = jnp.ones_like(state.z[name])
-
-        spreads = dict(spreads)
-        is_early = state.i < min(self._first_estimate(), self._num_warmup)
-        for sites, sums in spreads.items():
-            changes = _flat(state, sites) - _flat(before, sites)
-            spreads[sites] = sums = jnp.where(is_early, _MEMORY * sums + changes**2, sums)
-            scale = jnp.clip(sums[0] / sums[1], 1e-20, 1.0) ** 0.25
-            for mass, value in zip(masses, (scale**2, 1 / scale, scale), strict=True):
-                value = jnp.diag(value) if mass[sites].ndim == 2 else value
-                mass[sites] = jnp.where(is_early & jnp.isfinite(scale).all(), value, mass[sites])
-        adapted = adapted._replace(**dict(zip(_MASS_FIELDS, masses, strict=True)))
-        return state._replace(adapt_state=adapted), spreads
-
-    def _first_estimate(self) -> int:
-        windows = build_adaptation_schedule(self._num_warmup)
-        return int(windows[1].end) if len(windows) > 1 else self._num_warmup // 2
+        self.init(rng_key, Point(position, context, before.potential_energy), before.z_grad)
+        ones = {(name,): (jnp.ones_like(position[name]),) * 3 for name in context.parents}
+        state = _with_masses(self._sample(before, (context,)), ones)
+        if moments is None:
+            return state, context, None
+        return lax.cond(phase.is_tuning, _learn, lambda _, *x: x, before, state, context, moments)
 
 
-def _flat(state: HMCState, sites: tuple[str, ...]) -> Array:
-    return jnp.stack(
-        [ravel_pytree([x[name] for name in sites])[0] for x in (state.z, state.z_grad)]
-    )
+def _learn(
+    before: HMCState, state: HMCState, context: Context, moments: Moments
+) -> tuple[HMCState, Context, Moments]:
+    metric = Metric(state.z, context)
+    moments = metric.updated(moments, before, state, context)
+
+    def refit() -> tuple[HMCState, Context]:
+        masses, tilted = metric.fitted(moments, state.z, context)
+        return _with_masses(state, masses), tilted
+
+    is_due = (moments.num_steps < _EARLY_STEPS) | (moments.num_steps % _STEPS_PER_FIT == 0)
+    return *lax.cond(is_due, refit, lambda: (state, context)), moments
 
 
-def with_adapted_units(
+def _with_masses(state: HMCState, masses: dict[Sites, Masses]) -> HMCState:
+    fields = {
+        field: getattr(state.adapt_state, field) | {sites: x[i] for sites, x in masses.items()}
+        for i, field in enumerate(_MASS_FIELDS)
+    }
+    return state._replace(adapt_state=state.adapt_state._replace(**fields))
+
+
+def _with_adapted_units(
     position: Values, context: Context, gradient: Values, rate: Array
 ) -> tuple[Values, Context]:
     """Steer each tree's unit of length until its coordinates have a precision near one.
@@ -119,6 +122,7 @@ def with_adapted_units(
     position, units = dict(position), dict(context.units)
     for name, unit in context.units.items():
         excess = jnp.nan_to_num(jnp.minimum(jnp.mean(gradient[name] ** 2) - 1, 3.0))
-        units[name] = jnp.minimum(unit * jnp.exp(-rate * excess / 2), _LARGEST_UNIT)
-        position[name] = in_larger_unit(position[name], units[name] / unit)
+        size = jnp.minimum(unit.size * jnp.exp(-rate * excess / 2), _LARGEST_UNIT)
+        units[name] = unit._replace(size=size)
+        position[name] = in_larger_unit(position[name], size / unit.size)
     return position, context._replace(units=units)

@@ -12,7 +12,7 @@ from jax import Array, lax, random
 from numpyro_phylo.mcmc.replica import ReplicaKernel
 from numpyro_phylo.mcmc.state import Coupling, Replica
 from numpyro_phylo.mcmc.tuning import phase_at
-from numpyro_phylo.target.coordinates import in_larger_unit
+from numpyro_phylo.target.coordinates import Unit, in_larger_unit
 
 _FIRST_GAP, _TARGET_SWAP_PROB = 0.2, 0.4
 # Of log powers. Where the data say little every swap is accepted, and the gaps must not run away.
@@ -51,17 +51,18 @@ def coupled_step(
 
     gaps = -jnp.diff(jnp.log(powers)) * jnp.exp(phase.rate * (swap_probs - _TARGET_SWAP_PROB))
     ladder = jnp.exp(-jnp.pad(jnp.clip(gaps, _NARROWEST_GAP, _WIDEST_GAP), (1, 0)).cumsum())
-    rungs = _at_powers(_with_values_from(rungs, source), jnp.where(phase.is_tuning, ladder, powers))
+    rungs = _at_powers(with_values_from(rungs, source), jnp.where(phase.is_tuning, ladder, powers))
     sums = jnp.stack([coupling.swap_attempts + is_tried, coupling.swaps + is_swapped])
     cold, coupling = _parted(rungs, *sums * ~phase.is_last)
     energy = kernel.model.potential(cold.hmc.z, cold.context)
     return cold._replace(hmc=cold.hmc._replace(potential_energy=energy)), coupling
 
 
-def _with_values_from(rungs: Replica, source: Array) -> Replica:
+def with_values_from(rungs: Replica, source: Array) -> Replica:
     position, context = jax.tree.map(lambda x: x[source], (rungs.hmc.z, rungs.context))
     for name, units in rungs.context.units.items():
-        position[name] = in_larger_unit(position[name], (units / context.units[name])[:, None])
+        new, old = (jax.vmap(Unit.at)(each, position) for each in (units, context.units[name]))
+        position[name] = in_larger_unit(position[name], (new / old)[:, None])
     context = rungs.context._replace(parents=context.parents, discrete=context.discrete)
     return rungs._replace(hmc=rungs.hmc._replace(z=position), context=context)
 

@@ -8,10 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax, random
 from numpyro.infer.hmc import HMCState
-from numpyro.infer.util import ParamInfo
 
 from numpyro_phylo.mcmc import tuning as warmup
-from numpyro_phylo.mcmc.continuous import NUTSStep, with_adapted_units
+from numpyro_phylo.mcmc.continuous import NUTSStep
 from numpyro_phylo.mcmc.custom import try_custom_move
 from numpyro_phylo.mcmc.discrete import update_discrete
 from numpyro_phylo.mcmc.moves import CustomMove, MoveSet
@@ -33,24 +32,24 @@ class ReplicaKernel:
         self.model, self.num_warmup = model, num_warmup
         self.nuts = NUTSStep(model, settings, num_warmup)
         self._moves, self._num_moves = moves, num_moves
-        self._adapts_units = settings["adapt_mass_matrix"]
 
     def init(self, rng_key: Array, start: Start) -> Replica:
         from numpyro_phylo.mcmc.tour.guide import empty_guide  # Loads Numba.
 
-        position, context, energy = start.point
-        hmc = self.nuts.init(rng_key, ParamInfo(position, energy, start.gradient), context)
+        hmc, context, moments = self.nuts.init(rng_key, start.point, start.gradient)
+        if hmc.z.keys() != context.parents.keys():
+            context = context._replace(alignment_power=jnp.ones(()))
         tally = Tally(*np.zeros((len(Tally._fields), len(self._moves.names))))
         rates, tuning = warmup.adapted_rates(self._moves.steps, tally), {}
         for name in context.parents:
             tree = start.values[name]
             tuning[name] = Tuning(tree, jnp.ones(()), rates, empty_guide(len(tree.taxa)))
         split = Split(jnp.ones(()), jnp.ones((), int), jnp.ones(()))
-        tallies, spreads = dict.fromkeys(tuning, tally), self.nuts.first_spreads(hmc, context)
-        return Replica(hmc, context, tuning, split, spreads, tallies, jnp.ones(()))
+        tallies = dict.fromkeys(tuning, tally)
+        return Replica(hmc, context, tuning, split, moments, tallies, jnp.ones(()))
 
     def step(self, rng_key: Array, replica: Replica) -> Replica:
-        hmc, context, tunings, split, spreads, tallies, _ = replica
+        hmc, context, tunings, split, moments, tallies, _ = replica
         discrete_key, nuts_key, *keys = random.split(rng_key, 2 + len(tunings))
         phase = warmup.phase_at(hmc.i, self.num_warmup)
         point, done, cost = Point(hmc.z, context, hmc.potential_energy), {}, 0
@@ -65,13 +64,19 @@ class ReplicaKernel:
             point = update_discrete(discrete_key, self.model, point)
 
         is_due = self._is_nuts_due(replica)
-        take, skip = partial(self._take_nuts_step, nuts_key, phase), _skip_nuts_step
-        hmc, context, spreads = lax.cond(is_due, take, skip, hmc, point, spreads)
+        if context.alignment_power is not None:
+            # A chain that is resumed under a longer warm-up must stay cold.
+            is_cooling = (hmc.i == 0) | (context.alignment_power < 1)
+            power = jnp.exp(-phase.heat * is_cooling)
+            point = point._replace(context=point.context._replace(alignment_power=power))
+            is_due |= is_cooling  # NUTS brings the energy up to date.
+        take, skip = partial(self.nuts.step, nuts_key, phase), _skip_nuts_step
+        hmc, context, moments = lax.cond(is_due, take, skip, hmc, point, moments)
 
         accept_prob = jnp.mean(jnp.array([tree.accept_prob for tree in done.values()] or [1.0]))
         tunings = {name: tunings[name]._replace(guide=done[name].guide) for name in done}
         tallies = {name: done[name].tally for name in done}
-        replica = Replica(hmc, context, tunings, split, spreads, tallies, accept_prob)
+        replica = Replica(hmc, context, tunings, split, moments, tallies, accept_prob)
         return self._tuned(replica, done, cost, phase)
 
     def _move_tree(
@@ -103,19 +108,12 @@ class ReplicaKernel:
 
     def _is_nuts_due(self, replica: Replica) -> Array:
         i, interval = replica.hmc.i, replica.split.nuts_interval
-        # Masses are estimated at set iterations. Trees have none, and need only the last one.
-        in_warmup = 1 if replica.hmc.z.keys() - replica.tuning.keys() else warmup.TREE_NUTS_INTERVAL
+        in_warmup = warmup.TREE_NUTS_INTERVAL
+        if replica.hmc.z.keys() != replica.tuning.keys():
+            # NumPyro's own estimates of masses are made at set iterations.
+            in_warmup = 1 if replica.moments is None else warmup.METRIC_NUTS_INTERVAL
         interval = jnp.where(i < self.num_warmup, jnp.minimum(interval, in_warmup), interval)
         return (i % interval == 0) | (i < min(20, self.num_warmup)) | (i == self.num_warmup - 1)
-
-    def _take_nuts_step(
-        self, rng_key: Array, phase: warmup.Phase, hmc: HMCState, point: Point, spreads: Any
-    ) -> tuple[HMCState, Context, Any]:
-        position, context = point.position, point.context
-        if self._adapts_units:
-            position, context = with_adapted_units(position, context, hmc.z_grad, phase.rate)
-        hmc, spreads = self.nuts.step(rng_key, hmc._replace(z=position), context, spreads)
-        return hmc, context, spreads
 
     def _tuned(
         self, replica: Replica, done: dict[str, Progress], cost: int, phase: warmup.Phase
@@ -152,8 +150,8 @@ class ReplicaKernel:
         return warmup.Demand((num_blocks > 2) | (not tour_moves_all), time, num_blocks, cost)
 
 
-def _skip_nuts_step(hmc: HMCState, point: Point, spreads: Any) -> tuple[HMCState, Context, Any]:
+def _skip_nuts_step(hmc: HMCState, point: Point, moments: Any) -> tuple[HMCState, Context, Any]:
     """The gradient goes stale, but a step refreshes it first."""
     idle = {"num_steps": 0 * hmc.num_steps, "diverging": jnp.zeros_like(hmc.diverging)}
     moved = {"z": point.position, "potential_energy": point.potential_energy}
-    return hmc._replace(i=hmc.i + 1, **moved, **idle), point.context, spreads
+    return hmc._replace(i=hmc.i + 1, **moved, **idle), point.context, moments

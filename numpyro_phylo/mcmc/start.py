@@ -18,6 +18,7 @@ from numpyro_phylo.distributions.branch_lengths import length_bounds
 from numpyro_phylo.distributions.phylo_ctmc import NOT_REVERSIBLE
 from numpyro_phylo.mcmc.state import Point
 from numpyro_phylo.mcmc.tree_update import information
+from numpyro_phylo.target.coordinates import Unit
 from numpyro_phylo.target.model import Context, Model, Values
 from numpyro_phylo.target.sites import Site, Trace, is_latent, is_latent_tree, unwrap
 from numpyro_phylo.target.surrogate import Partition, find_partitions
@@ -87,7 +88,7 @@ def _attempt(model: Model, wishes: Wishes, rng_key: Array, number: Array) -> Sta
         for partition in partitions:
             is_reversible &= partition.evolution.substitution.is_reversible()
         per_length = information(partitions, _LENGTH_WITHOUT_DATA)
-        units[name] = jnp.asarray(1 / (4 * per_length))
+        units[name] = Unit(jnp.asarray(1 / (4 * per_length)), {}, {})
         key = random.fold_in(tree_key, i)
         tree = given.get(name) or _own_tree(key, trace[name], partitions, per_length, number)
         # Lengths that are zero, negative or missing become that of half a substitution.

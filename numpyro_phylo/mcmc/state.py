@@ -48,7 +48,7 @@ class Replica(NamedTuple):
     context: Context
     tuning: dict[str, Tuning]
     split: Split
-    spreads: Any  # See `NUTSStep.first_spreads`.
+    moments: Any  # What `Metric` learns from, unless the user has chosen the masses.
     tallies: dict[str, Tally]
     block_accept_prob: Any  # The mean over this iteration's blocks of moves.
 

@@ -41,6 +41,7 @@ class TreeNUTS(MCMCKernel):
         polytomies and zero lengths are allowed. By default, a random parsimony tree for each chain.
     :param num_temperatures: above one, each chain is coupled to heated copies of itself.
     :param nuts_kwargs: as for `numpyro.infer.NUTS`. Mass matrices cover the sites other than trees.
+        Warm-up learns a dense one its own way, unless `dense_mass` or a matrix is given.
     """
 
     sample_field = "z"
@@ -68,7 +69,7 @@ class TreeNUTS(MCMCKernel):
         self._init_tree = init_tree
         settings = inspect.signature(NUTS).bind(model, **nuts_kwargs)
         settings.apply_defaults()
-        self._settings = settings.arguments
+        self._settings = settings.arguments | {"dense_mass": nuts_kwargs.get("dense_mass")}
         self._is_gibbs_block = False
         self._num_warmup = 0
         self._sample_fn: Any = None  # MCMC calls `init` before resuming only if this is None.

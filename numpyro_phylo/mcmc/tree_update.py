@@ -65,11 +65,11 @@ class Surrogate:
 
     def __init__(self, model: Model, name: str, point: Point, reference: Tree) -> None:
         trace = model.trace(model.constrain(point.position, point.context, {name: reference}))
-        coordinates = coordinates_of(trace[name], point.context.units[name])
+        coordinates = coordinates_of(trace[name], point.position, point.context)
         self.site = TreeSite(model, name, reference.taxa, coordinates)
         self.prior, self.partitions = length_table(trace[name]), find_partitions(trace, name)
         self.prior_proposal = unwrap(trace[name]["fn"]).propose
-        if (power := point.context.power) is not None:
+        for power in point.context.powers(of_alignment=True):
             self.partitions = [p._replace(weights=p.weights * power) for p in self.partitions]
 
 

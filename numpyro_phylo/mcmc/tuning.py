@@ -15,6 +15,9 @@ from numpyro_phylo.mcmc.state import Split, Tally
 # alone. The last tenth lets NUTS's step size settle.
 _SETTLED, _SCOUTED, _TUNED = 0.1, 0.5, 0.9
 _MOST_SCOUTS, _ITERATIONS_PER_SCOUT = 100, 2
+# Scouts move only the tree, so a chain with other sites is itself cooled while it settles. The log
+# of its power rises so much in an iteration.
+_LOWEST_POWER, _COOLING = 0.1, 0.04
 # The guide wants so many trees, and gets one from each sweep.
 _TREES_TO_LEARN = 2000
 _FEWEST_SWEEPS, _MOST_SWEEPS = 1.0, 8.0
@@ -27,8 +30,8 @@ _SMALLEST_SHARE, _HIGHEST_RATE = 0.08, 16.0
 _BLOCK_WORK_PER_TAXON = 3.0
 _MULTIPLICATIONS_IN_A_MILLISECOND = 5e7
 _TARGET_ACCEPT_PROB = 0.6
-#: In warm-up, if there is nothing else for NUTS to move.
-TREE_NUTS_INTERVAL = 8
+#: The longest wait in warm-up, with masses to learn and without.
+METRIC_NUTS_INTERVAL, TREE_NUTS_INTERVAL = 2, 8
 
 
 class Phase(NamedTuple):
@@ -38,6 +41,7 @@ class Phase(NamedTuple):
     num_scouts: Array
     fewest_sweeps: Array
     rate: Array  # of the running adjustments
+    heat: Array  # Minus the log of the power of the alignments.
 
 
 def phase_at(i: Array, num_warmup: int) -> Phase:
@@ -53,6 +57,7 @@ def phase_at(i: Array, num_warmup: int) -> Phase:
         (is_learning & (i < scouted) & (i * scouts % span < scouts)).astype(int),
         jnp.where(is_learning, sweeps, i < settled),
         jnp.where(i < tuned, (i + 10.0) ** -0.5, 0.0),
+        jnp.clip(_COOLING * (settled - 1 - i), 0.0, -np.log(_LOWEST_POWER)),
     )
 
 

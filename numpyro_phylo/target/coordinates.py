@@ -6,6 +6,18 @@ import jax.numpy as jnp
 from jax import Array, nn
 
 
+class Unit(NamedTuple):
+    """A tree's unit of length. Its log is linear in the unconstrained values of some sites."""
+
+    size: Any
+    tilts: dict[str, Any]
+    origin: dict[str, Any]
+
+    def at(self, position: dict[str, Any]) -> Array:
+        terms = (jnp.vdot(self.tilts[k], position[k] - self.origin[k]) for k in self.tilts)
+        return self.size * jnp.exp(sum(terms)) if self.tilts else self.size
+
+
 class LengthCoordinates(NamedTuple):
     """t = unit softplus(x)², shifted and bent to fit between the bounds.
 
@@ -33,7 +45,7 @@ class LengthCoordinates(NamedTuple):
 
     def log_jacobian(self, x: Array) -> Array:
         root = nn.softplus(x)
-        terms = jnp.log(2 * self.unit * root) + x - root
+        terms = jnp.log(2 * self.unit * root) + nn.log_sigmoid(x)
         if self.highest is not None:
             terms -= self.unit * root**2 / (self.highest - self.lowest)
         return terms.sum()
@@ -42,6 +54,17 @@ class LengthCoordinates(NamedTuple):
 def in_larger_unit(x: Array, factor: Array) -> Array:
     """The coordinates of the same lengths once the unit is multiplied by `factor`."""
     return _inverse_softplus(nn.softplus(x) / jnp.sqrt(factor))
+
+
+def log_size(unit: Array, x: Array) -> Array:
+    """The log of the total length, if no length is near a bound."""
+    return jnp.log(unit * (nn.softplus(x) ** 2).sum())
+
+
+def slope_in_size(x: Array, gradient: Array) -> Array:
+    """The derivative of an energy in the log of the unit, given its gradient in the coordinates."""
+    root = nn.softplus(x)
+    return (gradient * root / nn.sigmoid(x) + root * jnp.exp(-x) - 1).sum() / 2
 
 
 def _inverse_softplus(y: Array) -> Array:

@@ -13,7 +13,7 @@ from numpyro.primitives import Messenger
 
 from numpyro_phylo.distributions.branch_lengths import length_bounds
 from numpyro_phylo.target.coordinates import LengthCoordinates
-from numpyro_phylo.target.sites import Site, Trace, is_latent, unwrap
+from numpyro_phylo.target.sites import Site, Trace, alignments_of, is_latent, unwrap
 from numpyro_phylo.trees.tree import Tree
 
 Values = dict[str, Any]
@@ -25,25 +25,32 @@ class Context(NamedTuple):
     """What stays fixed while the continuous values move, mostly by site name."""
 
     parents: Values
-    units: Values  # of each tree's LengthCoordinates
+    units: Values  # Each tree's `Unit`.
     discrete: Values
     power: Any = None  # What the probabilities of observed sites are raised to, if anything.
+    alignment_power: Any = None  # A further power for the alignments alone.
+
+    def powers(self, of_alignment: bool) -> list[Any]:
+        found = (self.power, self.alignment_power) if of_alignment else (self.power,)
+        return [power for power in found if power is not None]
 
 
-def coordinates_of(site: Site, unit: Any) -> LengthCoordinates:
+def coordinates_of(site: Site, position: Values, context: Context) -> LengthCoordinates:
+    unit = context.units[site["name"]].at(position)
     return LengthCoordinates(unit, *length_bounds(unwrap(site["fn"]).length_support))
 
 
 class _Heated(Messenger):
     """Scale the model's observed sites and factors."""
 
-    def __init__(self, function: Callable[[], Any], power: Any) -> None:
+    def __init__(self, function: Callable[[], Any], context: Context) -> None:
         super().__init__(function)
-        self._power = power
+        self._context = context
 
     def process_message(self, site: Site) -> None:
         if site["type"] == "sample" and site["is_observed"] and not _JACOBIAN.match(site["name"]):
-            site["scale"] = self._power * (1.0 if site["scale"] is None else site["scale"])
+            for power in self._context.powers(of_alignment=any(alignments_of(site))):
+                site["scale"] = power * (1.0 if site["scale"] is None else site["scale"])
 
 
 class Model:
@@ -83,20 +90,19 @@ class Model:
         return values | {name: tree for name, (tree, _) in built.items()} | context.discrete
 
     def unconstrain(self, trace: Trace, context: Context) -> Values:
-        position = {}
-        for name, site in trace.items():
-            if name in context.parents:
-                coordinates = coordinates_of(site, context.units[name])
-                position[name] = coordinates.of(site["value"].branch_lengths)
-            elif is_latent(site) and name not in context.discrete:
-                position[name] = biject_to(site["fn"].support).inv(site["value"])
+        position = {
+            name: biject_to(site["fn"].support).inv(site["value"])
+            for name, site in trace.items()
+            if is_latent(site) and name not in context.parents | context.discrete
+        }
+        for name in context.parents:
+            coordinates = coordinates_of(trace[name], position, context)
+            position[name] = coordinates.of(trace[name]["value"].branch_lengths)
         return position
 
     def _potential(self, position: Values, context: Context) -> Array:
         model, others, built = self._with_trees(position, context, {})
-        if context.power is not None:
-            model = _Heated(model, context.power)
-        energy = potential_energy(model, (), {}, others)
+        energy = potential_energy(_Heated(model, context), (), {}, others)
         return energy - sum(log_jacobian for _, log_jacobian in built.values())
 
     def _with_trees(
@@ -110,7 +116,7 @@ class Model:
             if name not in context.parents:
                 return context.discrete.get(name)
             if name not in given:
-                coordinates, x = coordinates_of(site, context.units[name]), position[name]
+                coordinates, x = coordinates_of(site, position, context), position[name]
                 tree = Tree(context.parents[name], coordinates.lengths(x), unwrap(site["fn"]).taxa)
                 built[name] = tree, coordinates.log_jacobian(x)
             return built[name][0]

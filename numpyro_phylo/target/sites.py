@@ -1,5 +1,6 @@
 """Reading the sites of a NumPyro trace."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from numpyro.distributions import (
@@ -7,8 +8,10 @@ from numpyro.distributions import (
     ExpandedDistribution,
     Independent,
     MaskedDistribution,
+    MixtureGeneral,
 )
 
+from numpyro_phylo.distributions.phylo_ctmc import PhyloCTMC
 from numpyro_phylo.distributions.tree_distribution import TreeDistribution
 
 Site = dict[str, Any]
@@ -30,6 +33,17 @@ def is_latent(site: Site) -> bool:
 
 def is_latent_tree(site: Site) -> bool:
     return is_latent(site) and isinstance(unwrap(site["fn"]), TreeDistribution)
+
+
+def alignments_of(site: Site) -> Iterator[tuple[PhyloCTMC, Any]]:
+    """Each PhyloCTMC, with its share of the site. A mixture is taken as their geometric mean."""
+    fn = unwrap(site["fn"]) if site["type"] == "sample" else None
+    if isinstance(fn, PhyloCTMC):
+        yield fn, 1.0
+    elif isinstance(fn, MixtureGeneral):
+        for i, component in enumerate(fn.component_distributions):
+            if isinstance(component, PhyloCTMC):
+                yield component, fn.mixing_distribution.probs[..., i]
 
 
 def weight_of(site: Site) -> Any:

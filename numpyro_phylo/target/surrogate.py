@@ -4,13 +4,11 @@ It is the tree's prior, as a table, times every `PhyloCTMC` site on the tree. Wh
 model does is made exact afterwards, by accepting or rejecting a whole block of moves.
 """
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, random
-from numpyro.distributions import MixtureGeneral
 
 from numpyro_phylo.compiled.arrays import bin_sums, namespace
 from numpyro_phylo.data.patterns import SitePatterns, constant_patterns
@@ -18,7 +16,7 @@ from numpyro_phylo.distributions.branch_lengths import length_bounds
 from numpyro_phylo.distributions.phylo_ctmc import PhyloCTMC
 from numpyro_phylo.distributions.tree_distribution import LengthTerms
 from numpyro_phylo.pruning.evolution import Evolution, log_variable
-from numpyro_phylo.target.sites import Site, Trace, unwrap, weight_of
+from numpyro_phylo.target.sites import Site, Trace, alignments_of, unwrap, weight_of
 from numpyro_phylo.trees.tree import Tree
 
 #: The prior is tabulated at these logs of lengths, and interpolated linearly between them.
@@ -70,7 +68,8 @@ def length_table(site: Site) -> LengthTable:
 def find_partitions(trace: Trace, name: str) -> list[Partition]:
     """The data that the model observes on the tree of this site."""
     tree, partitions = trace[name]["value"], []
-    for site, fn, share in _alignments(trace):
+    alignments = ((site, *each) for site in trace.values() for each in alignments_of(site))
+    for site, fn, share in alignments:
         if fn.evolution.tree.parent is not tree.parent:
             continue
         if fn.evolution.clock_rate.shape[-1] > 1:
@@ -89,18 +88,6 @@ def find_partitions(trace: Trace, name: str) -> list[Partition]:
             if fn.constant_counts is not None:
                 partitions.append(_constant_sites(evolution, fn.constant_counts * weights.mean()))
     return partitions
-
-
-def _alignments(trace: Trace) -> Iterator[tuple[Site, PhyloCTMC, Any]]:
-    """Each PhyloCTMC, with its share of its site. A mixture is taken as their geometric mean."""
-    for site in trace.values():
-        fn = unwrap(site["fn"]) if site["type"] == "sample" else None
-        if isinstance(fn, PhyloCTMC):
-            yield site, fn, 1.0
-        elif isinstance(fn, MixtureGeneral):
-            for i, component in enumerate(fn.component_distributions):
-                if isinstance(component, PhyloCTMC):
-                    yield site, component, fn.mixing_distribution.probs[..., i]
 
 
 def _weights(site: Site, fn: PhyloCTMC, share: Any) -> Any:

@@ -58,6 +58,12 @@ def parameter_depends_on_tree(num_taxa):
     observe(tree, phylo.HKY(kappa * factor, FREQS), clock_rate=factor)
 
 
+def latent_scale(num_taxa):
+    """The lengths lie along a ridge with it, so their unit is tilted."""
+    scale = numpyro.sample("scale", dist.LogNormal(-2.7, 0.8))
+    observe(sample_tree(num_taxa, dist.Gamma(2.0, 1 / scale)))
+
+
 def bounded_lengths(num_taxa):
     longest = numpyro.sample("longest_allowed", dist.Uniform(0.1, 0.5))
     observe(sample_tree(num_taxa, dist.Uniform(0.02, longest)))

@@ -2,13 +2,17 @@
 
 from functools import partial
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from jax import random
 from numpyro.infer import MCMC, DiscreteGibbs, Gibbs
 
 import numpyro_phylo as phylo
 from examples import custom_move, two_sequences
+from numpyro_phylo.mcmc.coupling import with_values_from
+from numpyro_phylo.target.model import Model
 from tests.mcmc import small_models
 from tests.mcmc.enumeration import MAX_Z, assert_agrees, enumerated_means, mean_and_error
 
@@ -56,13 +60,23 @@ def test_a_short_warm_up_leaves_a_poor_guide_but_a_valid_chain(num_warmup):
     check("with_data", 5, partial(phylo.TreeNUTS, step_size=0.3), num_warmup=num_warmup)
 
 
-@pytest.mark.parametrize(("name", "num_taxa"), [("clade_factor", 5), ("discrete_site", 4)])
+@pytest.mark.parametrize(
+    ("name", "num_taxa"), [("clade_factor", 5), ("discrete_site", 4), ("latent_scale", 4)]
+)
 def test_coupling(name, num_taxa):
     mcmc = check(name, num_taxa, partial(phylo.TreeNUTS, num_temperatures=3))
     swaps = phylo.move_summary(mcmc).loc["swap"]
     assert list(swaps.proposals) == [6025, 6025]  # The pairs take turns.
     assert swaps.accepted.between(0.25, 0.99).all()
     assert mcmc.last_state.coupling.heated.context.power[0] < 0.5  # It has adapted.
+
+    # A swap exchanges whole values, though each rung has coordinates of its own.
+    rungs, model = mcmc.last_state.coupling.heated, Model(mcmc.sampler.model, (), {})
+    distinct = {name: jnp.array([1, 3]) for name in rungs.context.discrete}
+    rungs = rungs._replace(context=rungs.context._replace(discrete=distinct))
+    values = jax.jit(jax.vmap(lambda rung: model.constrain(rung.hmc.z, rung.context)))
+    before, after = values(rungs), values(with_values_from(rungs, jnp.array([1, 0])))
+    jax.tree.map(lambda old, new: np.testing.assert_allclose(old[::-1], new), before, after)
 
 
 def test_moves_in_plain_jax_alone():

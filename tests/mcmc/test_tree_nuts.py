@@ -67,10 +67,11 @@ def test_results_feed_numpyro_and_repeat_and_resume(capsys):
     whole = sampler(num_samples=60)
     whole.run(random.key(0), DATA)
     assert_same_draws(resumed.get_samples(), jax.tree.map(lambda x: x[30:], whole.get_samples()))
-    for frozen in "tuning", "split", "adapt_state.step_size", "adapt_state.inverse_mass_matrix":
+    for frozen in "tuning", "split", "context.units", "adapt_state.step_size", "moments":
         before, after = map(attrgetter(frozen), (state, resumed.last_state))
         assert all(map(np.array_equal, jax.tree.leaves(before), jax.tree.leaves(after)))
-    assert state.context.units == resumed.last_state.context.units
+    masses = [x.adapt_state.inverse_mass_matrix[("kappa",)] for x in (state, resumed.last_state)]
+    assert masses[0] == masses[1] != 1
     assert len(pickle.loads(pickle.dumps(mcmc)).get_samples()["tree"]) == 30
 
 
