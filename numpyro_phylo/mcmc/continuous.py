@@ -10,7 +10,7 @@ from numpyro.infer.hmc import HMCState, hmc
 from numpyro.infer.hmc_util import build_adaptation_schedule
 from numpyro.infer.util import ParamInfo
 
-from numpyro_phylo.mcmc.metric import Masses, Metric, Moments, Sites
+from numpyro_phylo.mcmc.metric import Masses, Metric, Moments
 from numpyro_phylo.mcmc.state import Point
 from numpyro_phylo.mcmc.tuning import Phase
 from numpyro_phylo.target.coordinates import in_larger_unit
@@ -101,10 +101,11 @@ def _learn(
         return _with_masses(state, masses), tilted
 
     is_due = (moments.num_steps < _EARLY_STEPS) | (moments.num_steps % _STEPS_PER_FIT == 0)
-    return *lax.cond(is_due, refit, lambda: (state, context)), moments
+    new_state, new_context = lax.cond(is_due, refit, lambda: (state, context))
+    return new_state, new_context, moments
 
 
-def _with_masses(state: HMCState, masses: dict[Sites, Masses]) -> HMCState:
+def _with_masses(state: HMCState, masses: dict[Any, Masses]) -> HMCState:
     fields = {
         field: getattr(state.adapt_state, field) | {sites: x[i] for sites, x in masses.items()}
         for i, field in enumerate(_MASS_FIELDS)

@@ -58,8 +58,8 @@ class Metric:
         size, rest = len(_flat(position, self.dense)), len(_flat(position, self.diagonal))
         dense = np.stack([1e-12 * np.eye(size + len(self._trees))] * 2)
         draw = _flat(position, self.dense + self.diagonal)
-        products = jnp.asarray(dense), jnp.full((2, rest), 1e-12)
-        moments = Moments(*jnp.zeros(2, int), *products, draw, jnp.ones_like(draw))
+        zero, diagonal = jnp.zeros((), int), jnp.full((2, rest), 1e-12)
+        moments = Moments(zero, zero, jnp.asarray(dense), diagonal, draw, jnp.ones_like(draw))
         return moments, self._tilted(position, context, np.zeros((len(self._trees), size)))
 
     def updated(

@@ -69,7 +69,8 @@ class TreeNUTS(MCMCKernel):
         self._init_tree = init_tree
         settings = inspect.signature(NUTS).bind(model, **nuts_kwargs)
         settings.apply_defaults()
-        self._settings = settings.arguments | {"dense_mass": nuts_kwargs.get("dense_mass")}
+        self._settings = settings.arguments
+        self._settings["dense_mass"] = nuts_kwargs.get("dense_mass")  # None leaves it to warm-up.
         self._is_gibbs_block = False
         self._num_warmup = 0
         self._sample_fn: Any = None  # MCMC calls `init` before resuming only if this is None.
