@@ -81,6 +81,7 @@ CASES = {f"DS{i}": Case(f"alignments/DS{i}.fasta") for i in range(1, 12)} | {
     "rl5": Case("protein/rl5.fasta", wag_gamma),
     "flu100": Case("large/flu100.fasta.gz", seconds=90),
     "flu100-positions": Case("large/flu100.fasta.gz", gtr_gamma, 90, by_codon_position=True),
+    "zilla200": Case("large/zilla500.fasta.gz", num_taxa=200),
     "acer354": Case("large/acer354.fasta.gz", seconds=180),
     "dna1000": Case("large/dna1288.fasta.gz", seconds=300, num_taxa=1000),
 }
