@@ -2,32 +2,57 @@
 
 from numpyro_phylo.data.alignment import Alignment
 from numpyro_phylo.data.alphabet import DNA, PROTEIN, Alphabet
+from numpyro_phylo.data.calendar import calendar_date, decimal_year
+from numpyro_phylo.data.dates import TipDates
 from numpyro_phylo.data.errors import InputError
+from numpyro_phylo.data.traits import Traits
 from numpyro_phylo.diagnostics.consensus import consensus
 from numpyro_phylo.diagnostics.drawing import draw_tree
 from numpyro_phylo.diagnostics.from_arviz import from_arviz
 from numpyro_phylo.diagnostics.to_arviz import to_arviz
 from numpyro_phylo.diagnostics.tree_ess import tree_ess
+from numpyro_phylo.distributions.birth_death import BirthDeath, Yule
+from numpyro_phylo.distributions.birth_death_skyline import BirthDeathSkyline
 from numpyro_phylo.distributions.branch_lengths import GammaDirichlet
+from numpyro_phylo.distributions.brownian_traits import BrownianTraits
+from numpyro_phylo.distributions.coalescent import Coalescent
 from numpyro_phylo.distributions.phylo_ctmc import PhyloCTMC
 from numpyro_phylo.distributions.sbn import SBN
 from numpyro_phylo.distributions.tree_distribution import TreeDistribution
 from numpyro_phylo.distributions.uniform_tree import UniformTree
 from numpyro_phylo.evolution.amino_acids import JTT, LG, WAG
 from numpyro_phylo.evolution.codons import GY94, codon_frequencies
+from numpyro_phylo.evolution.migration import AsymmetricRates, GLMRates
 from numpyro_phylo.evolution.nucleotides import HKY, JC69, K80, TN93
 from numpyro_phylo.evolution.site_rates import FreeRates, GammaRates, InvariantSites, SiteRates
 from numpyro_phylo.evolution.substitution import F81, GTR, Mk, RateMatrix, ReversibleModel
 from numpyro_phylo.io.alignments import read_alignment, write_alignment
+from numpyro_phylo.io.tables import read_dates, read_metadata
 from numpyro_phylo.io.trees import parse_newick, read_tree, read_trees, write_trees
 from numpyro_phylo.mcmc.moves import CustomMove, GuidedRegraft, Jump, Regraft, Walker
 from numpyro_phylo.mcmc.summary import move_summary
 from numpyro_phylo.mcmc.threads import all_cores
 from numpyro_phylo.mcmc.tree_nuts import TreeNUTS
+from numpyro_phylo.populations.curves import (
+    ExponentialGrowth,
+    LogisticGrowth,
+    PiecewiseLinear,
+    PopulationCurve,
+    Skygrid,
+    Skyline,
+)
+from numpyro_phylo.populations.epidemics import (
+    birth_death_rates,
+    coalescent_size,
+    prevalence_of,
+    renewal,
+)
 from numpyro_phylo.subsplits.dag import SubsplitDAG
 from numpyro_phylo.target.fixed_topology import FixedTopology
+from numpyro_phylo.trees.dating import dated
 from numpyro_phylo.trees.reshaping import unrooted
 from numpyro_phylo.trees.splits import split_frequencies
+from numpyro_phylo.trees.time_tree import TimeTree
 from numpyro_phylo.trees.tree import Tree, stack_trees
 
 __all__ = [
@@ -46,37 +71,62 @@ __all__ = [
     "WAG",
     "Alignment",
     "Alphabet",
+    "AsymmetricRates",
+    "BirthDeath",
+    "BirthDeathSkyline",
+    "BrownianTraits",
+    "Coalescent",
     "CustomMove",
+    "ExponentialGrowth",
     "FixedTopology",
     "FreeRates",
+    "GLMRates",
     "GammaDirichlet",
     "GammaRates",
     "GuidedRegraft",
     "InputError",
     "InvariantSites",
     "Jump",
+    "LogisticGrowth",
     "Mk",
     "PhyloCTMC",
+    "PiecewiseLinear",
+    "PopulationCurve",
     "RateMatrix",
     "Regraft",
     "ReversibleModel",
     "SiteRates",
+    "Skygrid",
+    "Skyline",
     "SubsplitDAG",
+    "TimeTree",
+    "TipDates",
+    "Traits",
     "Tree",
     "TreeDistribution",
     "TreeNUTS",
     "UniformTree",
     "Walker",
+    "Yule",
     "all_cores",
+    "birth_death_rates",
+    "calendar_date",
+    "coalescent_size",
     "codon_frequencies",
     "consensus",
+    "dated",
+    "decimal_year",
     "draw_tree",
     "from_arviz",
     "move_summary",
     "parse_newick",
+    "prevalence_of",
     "read_alignment",
+    "read_dates",
+    "read_metadata",
     "read_tree",
     "read_trees",
+    "renewal",
     "split_frequencies",
     "stack_trees",
     "to_arviz",

@@ -13,6 +13,7 @@ from numpyro_phylo.data.encoding import Dots, encode
 from numpyro_phylo.data.errors import InputError
 from numpyro_phylo.data.patterns import compress
 from numpyro_phylo.data.taxa import checked_taxa, describe_names, find_taxa
+from numpyro_phylo.data.traits import MISSING_CELLS
 
 
 @jax.tree_util.register_static
@@ -73,6 +74,28 @@ class Alignment:
         taxa = list(sequences)
         texts = ["".join(sequences[name]) for name in taxa]
         return cls(taxa, *encode(taxa, texts, "the alignment", alphabet, dots))
+
+    @classmethod
+    def from_labels(
+        cls, labels: Mapping[str, Any], states: Iterable[str] | None = None
+    ) -> "Alignment":
+        """One site, from each taxon's place, host or other label, as in a column of metadata.
+
+        :param states: all the labels, in order. By default those that occur, sorted.
+
+        >>> Alignment.from_labels({"a": "Peru", "b": "Chile", "c": "?"}).alphabet.states
+        ('Chile', 'Peru')
+        """
+        found = {name: str(label).strip() for name, label in labels.items()}
+        known = {label for label in found.values() if label.lower() not in MISSING_CELLS}
+        alphabet = Alphabet(sorted(known) if states is None else states, name="labels")
+        if others := sorted(known - set(alphabet.states)):
+            raise InputError(f"{describe_names(others, alphabet.states)} are not among the states.")
+        if states is None and len({label.casefold() for label in known}) < len(known):
+            raise InputError(f"Some labels differ only in case: {sorted(known)}. Pass states.")
+        code_of = {state: code for code, state in enumerate(alphabet.states)}
+        codes = [code_of.get(label, alphabet.num_states) for label in found.values()]
+        return cls(found, [codes], alphabet, source="the labels")
 
     @property
     def num_sites(self) -> int:

@@ -10,6 +10,7 @@ import numpy as np
 
 from numpyro_phylo.data.errors import InputError
 from numpyro_phylo.data.taxa import checked_taxa
+from numpyro_phylo.trees.time_tree import TimeTree
 from numpyro_phylo.trees.tree import Tree
 
 if TYPE_CHECKING:
@@ -20,7 +21,8 @@ SAMPLE_DIMS = ("chain", "draw")
 #: The attribute of a variable that holds the name of its NumPyro site.
 SITE = "numpyro_site"
 
-_UNROOTED = "unrooted"
+# For each kind of tree, the variable that holds its times, and that variable's last dimension.
+_KINDS = {"unrooted": ("branch_lengths", "branch"), "dated": ("heights", "node")}
 
 
 def variable_name(site: str) -> str:
@@ -36,10 +38,12 @@ def trees_to_dataset(trees: Mapping[str, Tree]) -> "Dataset":
     for site, tree in trees.items():
         name = variable_name(site)
         batch = *SAMPLE_DIMS, *(f"{name}_dim_{i}" for i in range(len(tree.batch_shape) - 2))
-        attrs = {SITE: site, "tree_kind": _UNROOTED}
-        parent, lengths = np.asarray(tree.parent, np.int32), np.asarray(tree.branch_lengths)
+        attrs: dict[str, Any] = {SITE: site, "tree_kind": "unrooted"}
+        if isinstance(tree, TimeTree):
+            attrs |= {"tree_kind": "dated", "present": tree.present}
+        parent, (times, last) = np.asarray(tree.parent, np.int32), _KINDS[attrs["tree_kind"]]
         dataset[f"{name}_parent"] = (*batch, f"{name}_node"), parent, attrs
-        dataset[f"{name}_branch_lengths"] = (*batch, f"{name}_branch"), lengths
+        dataset[f"{name}_{times}"] = (*batch, f"{name}_{last}"), np.asarray(getattr(tree, times))
         dataset.coords[f"{name}_taxon"] = np.array(tree.taxa, dtype=str)
     return dataset
 
@@ -61,19 +65,21 @@ def trees_from_dataset(dataset: Any, source: str) -> dict[str, Tree]:
 
 
 def _read_tree(dataset: Any, name: str, source: str) -> Tree:
-    if (kind := dataset[f"{name}_parent"].attrs.get("tree_kind")) != _UNROOTED:
+    attrs = dataset[f"{name}_parent"].attrs
+    if (kind := attrs.get("tree_kind")) not in _KINDS:
         raise InputError(f"{source} holds trees of unknown kind {kind!r}. Upgrade numpyro-phylo.")
     try:
-        parent, lengths = (
+        present = float(attrs["present"]) if kind == "dated" else None
+        parent, times = (
             dataset[f"{name}_{part}"].transpose(*SAMPLE_DIMS, ..., f"{name}_{last}").values
-            for part, last in [("parent", "node"), ("branch_lengths", "branch")]
+            for part, last in [("parent", "node"), _KINDS[kind]]
         )
         names = dataset.coords[f"{name}_taxon"].values.tolist()
     except (KeyError, ValueError) as error:
         raise InputError(f"{source}: part of the stored trees is missing. {error}") from None
     taxa, root = checked_taxa(names, source), parent.shape[-1] - 1
     is_sound = (
-        lengths.shape == (*parent.shape[:-1], root)
+        times.shape == (*parent.shape[:-1], root + (present is not None))
         and (parent[..., -1] == -1).all()
         and ((parent >= -1) & (parent <= root)).all()
         # The lowest parent is the first inner node, or the second tip of a tree of one branch.
@@ -84,4 +90,6 @@ def _read_tree(dataset: Any, name: str, source: str) -> Tree:
             f"{source}: the stored arrays are not trees on {len(taxa)} taxa. Select only along "
             "chain and draw."
         )
-    return Tree(parent.astype(np.int32), lengths, taxa, source=source)
+    if present is None:
+        return Tree(parent.astype(np.int32), times, taxa, source=source)
+    return TimeTree(parent.astype(np.int32), times, taxa, present, source=source)

@@ -14,6 +14,7 @@ from numpyro.distributions import Unit
 from numpyro.infer import MCMC
 
 from numpyro_phylo.data.alignment import Alignment
+from numpyro_phylo.data.traits import Traits
 from numpyro_phylo.diagnostics.stored_trees import (
     SAMPLE_DIMS,
     SITE,
@@ -23,6 +24,7 @@ from numpyro_phylo.diagnostics.stored_trees import (
 from numpyro_phylo.distributions.phylo_ctmc import PhyloCTMC
 from numpyro_phylo.target.model import Model, Values
 from numpyro_phylo.target.sites import Site, Trace, is_latent, unwrap
+from numpyro_phylo.trees.time_tree import TimeTree
 from numpyro_phylo.trees.tree import Tree
 
 if TYPE_CHECKING:
@@ -39,7 +41,8 @@ def to_arviz(
 ) -> Any:
     """The run as `az.from_numpyro` gives it, but with its trees in the group "trees".
 
-    The posterior holds each tree's total length, under the site's name plus "_length".
+    The posterior holds each tree's total length, under the site's name plus "_length". A dated
+    tree also has "_root_height" and "_root_date".
 
     :param log_likelihood: whether to compute the log likelihood of every site at every draw, which
         `az.loo` needs. It takes 8 bytes for each.
@@ -56,6 +59,9 @@ def to_arviz(
 
     trees = {name: value for name, value in samples.items() if isinstance(value, Tree)}
     arrays = {f"{name}_length": tree.total_length for name, tree in trees.items()}
+    for name, tree in trees.items():
+        if isinstance(tree, TimeTree):
+            arrays |= {f"{name}_root_height": tree.root_height, f"{name}_root_date": tree.root_date}
     arrays |= {name: value for name, value in samples.items() if name not in trees}
     axes = {
         name: _axis_names(trace[name], value.shape[2:])
@@ -143,8 +149,8 @@ def _observed_data(observed: Trace) -> "Dataset":
         value = site["value"]
         axes = _axis_names(site, np.shape(value))
         group[variable_name(name)] = axes, np.asarray(value)
-        if isinstance(value, Alignment):
-            group.coords[axes[-1]] = np.array(value.taxa, dtype=str)
+        if isinstance(value, Alignment | Traits):
+            group.coords[axes[isinstance(value, Alignment)]] = np.array(value.taxa, dtype=str)
     return group
 
 

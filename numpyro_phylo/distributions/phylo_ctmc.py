@@ -22,6 +22,7 @@ from numpyro_phylo.evolution.site_rates import EqualRates, SiteRates
 from numpyro_phylo.evolution.substitution import ReversibleModel, SubstitutionModel
 from numpyro_phylo.pruning.evolution import Evolution, log_variable
 from numpyro_phylo.pruning.likelihood import Backend
+from numpyro_phylo.traits.ancestors import draw_ancestors
 from numpyro_phylo.trees.tree import Tree
 
 NOT_REVERSIBLE = (
@@ -50,7 +51,7 @@ class PhyloCTMC(Distribution):
     Batch axes of the tree or of the parameters come before the axis of sites. Under a plate, give
     them ``dim=-2``.
 
-    :param tree: a `Tree`.
+    :param tree: a `Tree` or a `TimeTree`.
     :param substitution: such as `HKY`.
     :param num_sites: the length of the alignment.
     :param site_rates: such as `GammaRates`; by default all sites have the same rate.
@@ -133,6 +134,16 @@ class PhyloCTMC(Distribution):
             parts = self._flattened(leading), flatten_batch(value, 2, leading)
             values = lax.map(lambda part: self._log_prob(*part), parts)
         return values.reshape(*leading, -1)
+
+    def sample_ancestors(self, key: Array, value: Any) -> Array:
+        """A joint draw of the states at all nodes given the tips, of shape (sites, nodes).
+
+        Missing and ambiguous states of the tips are drawn too.
+        """
+        if self._leading_shape(value):
+            raise ValueError("Ancestors are drawn for one model at a time. Use vmap for a batch.")
+        states = draw_ancestors(key, *self.evolution.process(), self._patterns(value))
+        return states[:, : self.evolution.tree.num_nodes]
 
     def parts(self, value: Any) -> list[tuple[Evolution, SitePatterns]]:
         """Each member of the batch, with its data."""
@@ -275,12 +286,5 @@ def _check(evolution: Evolution) -> None:
             raise ValueError(
                 f"{type(substitution).__name__}.exchangeabilities() must be symmetric."
             )
-        if not reversible and not _is_rooted(tree):
+        if not reversible and not tree.has_root:
             raise ValueError(NOT_REVERSIBLE)
-
-
-def _is_rooted(tree: Tree) -> bool:
-    if not is_concrete(tree.parent):
-        return tree.num_nodes >= 2 * len(tree.taxa) - 1
-    num_children = (np.asarray(tree.parent) == tree.num_branches).sum(axis=-1)
-    return tree.num_nodes > 2 and bool((num_children <= 2).all())

@@ -32,27 +32,46 @@ class LengthTerms(NamedTuple):
     total: Any  # of the tree's total length
 
 
-class TreeDistribution(Distribution):
+class AnyTreeDistribution(Distribution):
+    """A distribution over binary trees, dated or not."""
+
+    support = _Trees()
+    pytree_aux_fields: tuple[str, ...] = ("taxa",)
+    is_rooted = False
+
+    def __init__(self, taxa: Iterable[str], *, validate_args: bool | None = None) -> None:
+        self.taxa = checked_taxa(taxa, type(self).__name__)
+        if len(self.taxa) < 2:
+            raise InputError(f"A tree needs at least two taxa, found {list(self.taxa)}.")
+        num_nodes = 2 * len(self.taxa) - 2 + self.is_rooted
+        super().__init__((), (num_nodes, 2), validate_args=validate_args)
+
+    @property
+    def has_enumerate_support(self) -> bool:
+        # NumPyro has no hook for explaining why its gradient-based algorithms reject a site. This
+        # is the last thing that they ask before they do, and other callers must get an answer.
+        if sys._getframe(1).f_code.co_name == "_transforms_from_trace":
+            sampler = "" if self.is_rooted else "Use MCMC(numpyro_phylo.TreeNUTS(model), ...). "
+            raise RuntimeError(
+                f"The model samples a tree, and this algorithm cannot change its topology. "
+                f"{sampler}To hold the topology fixed, use "
+                "numpyro.handlers.reparam(model, {site_name: numpyro_phylo.FixedTopology(tree)})."
+            )
+        return False
+
+
+class TreeDistribution(AnyTreeDistribution):
     """A distribution over unrooted binary trees with branch lengths.
 
     A subclass defines `sample` and `log_prob`. The other methods make sampling faster, and the
     posterior is exact without them.
     """
 
-    support = _Trees()
-    pytree_aux_fields = ("taxa",)
-
     #: The constraint on each branch length.
     length_support = constraints.positive
 
     #: If moves may not connect its topologies, a proposal that does, as `CustomMove` takes.
     propose: Callable[[Array, Tree], tuple[Tree, Array]] | None = None
-
-    def __init__(self, taxa: Iterable[str], *, validate_args: bool | None = None) -> None:
-        self.taxa = checked_taxa(taxa, type(self).__name__)
-        if len(self.taxa) < 2:
-            raise InputError(f"A tree needs at least two taxa, found {list(self.taxa)}.")
-        super().__init__((), (2 * len(self.taxa) - 2, 2), validate_args=validate_args)
 
     def length_terms(self, lengths: Array) -> LengthTerms:
         """An approximation of `log_prob`, up to a constant, which guides the moves."""
@@ -86,15 +105,3 @@ class TreeDistribution(Distribution):
         inner = np.arange(len(self.taxa), tree.num_nodes)
         expected = np.r_[-1, inner.repeat(2), tree.num_branches]
         return bool((np.sort(tree.parent, axis=-1) == expected).all())
-
-    @property
-    def has_enumerate_support(self) -> bool:
-        # NumPyro has no hook for explaining why its gradient-based algorithms reject a site. This
-        # is the last thing that they ask before they do, and other callers must get an answer.
-        if sys._getframe(1).f_code.co_name == "_transforms_from_trace":
-            raise RuntimeError(
-                "The model samples a tree, and this algorithm cannot change its topology. Use "
-                "MCMC(numpyro_phylo.TreeNUTS(model), ...), or hold the topology fixed with "
-                "numpyro.handlers.reparam(model, {site_name: numpyro_phylo.FixedTopology(tree)})."
-            )
-        return False

@@ -70,6 +70,26 @@ def nonnegative(name: str, value: Any) -> Any:
     return value
 
 
+def positive(name: str, value: Any) -> Any:
+    value = nonnegative(name, value)
+    if is_concrete(value) and not np.all(value):
+        raise ValueError(f"{name} must be positive, found {value}.")
+    return value
+
+
+def proportion(name: str, value: Any) -> Any:
+    value = nonnegative(name, value)
+    if is_concrete(value) and np.any(value > 1):
+        raise ValueError(f"{name} must be at most one, found {value}.")
+    return namespace(value).where(value > 1, np.nan, value)
+
+
+def single(name: str, value: Any) -> Any:
+    if np.ndim(value):
+        raise ValueError(f"{name} must be one number, found shape {np.shape(value)}.")
+    return value
+
+
 def probabilities(name: str, value: Any, size: int | None = None) -> Any:
     """Probabilities along the last axis, with rounding error divided out."""
     value = nonnegative(name, value)

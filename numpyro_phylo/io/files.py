@@ -60,13 +60,20 @@ class Input(NamedTuple):
 
 @contextmanager
 def open_input(path: FilePath, expected: str) -> Iterator[Input]:
-    """Open a text file, gzipped or not. `expected` names the formats wanted, for messages."""
+    """`expected` names the formats wanted, for messages."""
+    with open_text(path) as (source, text):
+        yield sniff(iter(lambda: text.read(_CHUNK), ""), source, expected)
+
+
+@contextmanager
+def open_text(path: FilePath) -> Iterator[tuple[str, io.TextIOWrapper]]:
+    """A file's name for messages, and its text, gzipped or not."""
     source = os.fspath(path)
     with open(os.path.expanduser(source), "rb") as raw:
         binary = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
         try:
             with io.TextIOWrapper(binary, encoding="utf-8-sig") as text:
-                yield sniff(iter(lambda: text.read(_CHUNK), ""), source, expected)
+                yield source, text
         except UnicodeDecodeError as error:
             raise InputError(f"{source} is not UTF-8 text. Save it as plain UTF-8.") from error
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:

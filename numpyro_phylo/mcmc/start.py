@@ -128,6 +128,11 @@ def _any_tree(site: Site) -> Tree:
             f"Site {site['name']!r} is a batch of trees, which TreeNUTS cannot move. "
             "Sample each tree at a site of its own, outside any plate."
         )
+    if unwrap(site["fn"]).is_rooted:
+        raise ValueError(
+            f"Site {site['name']!r} is a dated tree, whose topology TreeNUTS cannot move. Observe "
+            "it, or date a given topology with FixedTopology and NUTS."
+        )
     taxa = unwrap(site["fn"]).taxa
     root = 2 * len(taxa) - 3
     ladder = [root, len(taxa), *range(len(taxa), root + 1), *range(len(taxa) + 1, root + 1), -1]

@@ -3,35 +3,48 @@
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 import numpyro
 from jax import Array
 from numpyro.distributions import Distribution, biject_to, constraints, transforms
 from numpyro.infer.reparam import Reparam
 
+from numpyro_phylo.data.errors import InputError
 from numpyro_phylo.distributions.branch_lengths import length_bounds
-from numpyro_phylo.distributions.tree_distribution import TreeDistribution
+from numpyro_phylo.distributions.time_tree_distribution import TimeTreeDistribution
+from numpyro_phylo.distributions.tree_distribution import AnyTreeDistribution, TreeDistribution
+from numpyro_phylo.target.heights import HeightCoordinates
 from numpyro_phylo.target.sites import unwrap
+from numpyro_phylo.trees.dating import rooted_binary
 from numpyro_phylo.trees.reshaping import unrooted
+from numpyro_phylo.trees.time_tree import TimeTree
 from numpyro_phylo.trees.tree import Tree
 
 _TYPICAL_LENGTH = 0.05
 
 
 class FixedTopology(Reparam):
-    """Sample only the branch lengths of a tree site, on the topology of a given tree.
+    """Sample only the lengths or heights of a tree site, on the topology of a given tree.
 
-    ``handlers.reparam(model, {"tree": FixedTopology(tree)})`` has the continuous site
-    "tree_branch_lengths", with the prior's density given the topology, and "tree" becomes
-    deterministic. The given tree's root and lengths are ignored, and its polytomies are kept.
+    ``handlers.reparam(model, {"tree": FixedTopology(tree)})`` has a continuous site, with the
+    prior's density given the topology, and "tree" becomes deterministic. The site is
+    "tree_branch_lengths" or, for a dated tree, "tree_coordinates". The given tree's lengths are
+    ignored. An unrooted tree ignores its root and keeps its polytomies. A dated tree keeps its
+    root, and has its polytomies resolved in an arbitrary way.
     """
 
     def __init__(self, tree: Tree) -> None:
-        self.tree = unrooted(tree)
+        self.tree, self._rooted = unrooted(tree), tree
 
     def __call__(self, name: str, fn: Distribution, obs: Any) -> tuple[None, Tree]:
         prior = unwrap(fn)
-        if not isinstance(prior, TreeDistribution) or obs is not None or fn.batch_shape:
+        if not isinstance(prior, AnyTreeDistribution) or obs is not None or fn.batch_shape:
             raise ValueError(f"FixedTopology needs one latent tree, but site {name!r} is not one.")
+        if isinstance(prior, TimeTreeDistribution):
+            heights = _HeightsOfTopology(
+                prior, self._rooted.with_taxa(prior.taxa, f"site {name!r}")
+            )
+            return None, heights.tree_at(numpyro.sample(f"{name}_coordinates", heights))[0]
         topology = self.tree.with_taxa(prior.taxa, f"site {name!r}")
         lengths = numpyro.sample(f"{name}_branch_lengths", _LengthsOfTopology(prior, topology))
         return None, _with_lengths(topology, lengths)
@@ -80,3 +93,31 @@ class _LengthsOfTopology(Distribution):
 
     def log_prob(self, value: Array) -> Array:
         return self.prior.log_prob_given_topology(_with_lengths(self.topology, value))
+
+
+class _HeightsOfTopology(Distribution):
+    support = constraints.real_vector
+
+    def __init__(self, prior: TimeTreeDistribution, topology: Tree) -> None:
+        self.prior, self.parent = prior, rooted_binary(topology)[0]
+        if (np.asarray(topology.parent) == topology.num_branches).sum() > 2:
+            raise InputError(
+                f"{topology.source} has over two branches at its top, as an unrooted tree does. "
+                "Root it. If its root is a true polytomy, pass dated(tree)."
+            )
+        self.coordinates = HeightCoordinates(prior, self.parent)
+        super().__init__((), (self.coordinates.size,))
+
+    def tree_at(self, x: Array) -> tuple[TimeTree, Array]:
+        heights, log_jacobian = jnp.vectorize(self.coordinates.heights, signature="(m)->(n),()")(x)
+        parent = np.broadcast_to(self.parent, heights.shape)
+        return TimeTree(parent, heights, self.prior.taxa, self.prior.tips.present), log_jacobian
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        raise NotImplementedError(
+            "Heights on a fixed topology cannot be drawn directly. Run NUTS on the model's prior."
+        )
+
+    def log_prob(self, value: Array) -> Array:
+        tree, log_jacobian = self.tree_at(value)
+        return self.prior.log_prob(tree) + log_jacobian

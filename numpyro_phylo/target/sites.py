@@ -12,7 +12,7 @@ from numpyro.distributions import (
 )
 
 from numpyro_phylo.distributions.phylo_ctmc import PhyloCTMC
-from numpyro_phylo.distributions.tree_distribution import TreeDistribution
+from numpyro_phylo.distributions.tree_distribution import AnyTreeDistribution
 
 Site = dict[str, Any]
 Trace = dict[str, Site]
@@ -32,7 +32,7 @@ def is_latent(site: Site) -> bool:
 
 
 def is_latent_tree(site: Site) -> bool:
-    return is_latent(site) and isinstance(unwrap(site["fn"]), TreeDistribution)
+    return is_latent(site) and isinstance(unwrap(site["fn"]), AnyTreeDistribution)
 
 
 def alignments_of(site: Site) -> Iterator[tuple[PhyloCTMC, Any]]:

@@ -53,6 +53,18 @@ class Tree:
     def tree_unflatten(cls, taxa: tuple[str, ...], arrays: tuple[Any, Any]) -> "Tree":
         return cls(*arrays, taxa)
 
+    # What a subclass that stores other times than lengths overrides.
+
+    @property
+    def _times(self) -> Any:
+        return self.branch_lengths
+
+    def _like(self, parent: Any, times: Any, taxa: Sequence[str], annotations: Any) -> "Tree":
+        return Tree(parent, times, taxa, annotations, self.source)
+
+    def _stacked(self, plain: "Tree", batches: list[Any]) -> "Tree":
+        return plain
+
     @property
     def num_nodes(self) -> int:
         return self.parent.shape[-1]
@@ -64,6 +76,14 @@ class Tree:
     @property
     def total_length(self) -> Array:
         return self.branch_lengths.sum(axis=-1)
+
+    @property
+    def has_root(self) -> bool:
+        """Whether its last node is an ancestor, and not just where an unrooted tree hangs."""
+        if not is_concrete(self.parent):
+            return self.num_nodes >= 2 * len(self.taxa) - 1
+        num_children = (np.asarray(self.parent) == self.num_branches).sum(axis=-1)
+        return self.num_nodes > 2 and bool((num_children <= 2).all())
 
     def has_clade(self, names: Iterable[str]) -> Array:
         """Whether some branch separates exactly these taxa from the others."""
@@ -94,8 +114,8 @@ class Tree:
         annotations = {key: values[..., old] for key, values in self.annotations.items()}
         if self.num_nodes == 2:
             old.sort()  # One branch joins the two tips, whichever comes first.
-        lengths = self.branch_lengths[..., old[:-1]]
-        return Tree(self.parent[..., old], lengths, taxa, annotations, self.source)
+        times = self._times[..., old[: self._times.shape[-1]]]
+        return self._like(self.parent[..., old], times, taxa, annotations)
 
     # NumPyro and ArviZ take a sample site's value for an array.
 
@@ -113,11 +133,12 @@ class Tree:
 
     @property
     def dtype(self) -> np.dtype:
-        return self.branch_lengths.dtype
+        return self._times.dtype
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        lengths = np.insert(np.asarray(self.branch_lengths), self.num_branches, 0.0, axis=-1)
-        return np.stack([np.asarray(self.parent), lengths], axis=-1, dtype=dtype)
+        array = np.zeros(self.shape, dtype or self.dtype)
+        array[..., 0], array[..., : self._times.shape[-1], 1] = self.parent, self._times
+        return array
 
     # A batch is a sequence of trees.
 
@@ -136,12 +157,12 @@ class Tree:
         index = (*(index if isinstance(index, tuple) else (index,)), slice(None))
         if not self.batch_shape:
             raise TypeError("A single tree cannot be indexed.")
-        arrays = self.parent, self.branch_lengths
+        arrays = self.parent, self._times
         if not is_concrete(arrays, index):
-            return Tree(jnp.asarray(arrays[0])[index], jnp.asarray(arrays[1])[index], self.taxa)
-        parent, lengths = (np.asarray(array)[index] for array in arrays)
+            return jax.tree.map(lambda array: jnp.asarray(array)[index], self)
+        parent, times = (np.asarray(array)[index] for array in arrays)
         annotations = {key: values[index] for key, values in self.annotations.items()}
-        return Tree(parent, lengths, self.taxa, annotations, self.source)._without_padding()
+        return self._like(parent, times, self.taxa, annotations)._without_padding()
 
     def _without_padding(self) -> "Tree":
         used = (self.parent >= 0).any(axis=tuple(range(len(self.batch_shape))))
@@ -156,7 +177,8 @@ class Tree:
 
     def __repr__(self) -> str:
         batch = getattr(self.parent, "shape", ())[:-1]
-        return f"Tree({len(self.taxa)} taxa" + (f", batch shape {batch})" if batch else ")")
+        rest = f", batch shape {batch}" if batch else ""
+        return f"{type(self).__name__}({len(self.taxa)} taxa{rest})"
 
 
 @partial(jax.jit, static_argnums=2)
@@ -179,6 +201,7 @@ def stack_trees(trees: Tree | Iterable[Tree]) -> Tree:
     if not batches:
         raise InputError("Expected at least one tree, found none.")
     first = batches[0]
+    batches = [batch.with_taxa(first.taxa, first.source) for batch in batches]
     counts = [int(np.prod(batch.batch_shape)) for batch in batches]
     shape = sum(counts), max(batch.num_nodes for batch in batches)
     root = shape[1] - 1
@@ -186,7 +209,6 @@ def stack_trees(trees: Tree | Iterable[Tree]) -> Tree:
     lengths = np.zeros((shape[0], root))
     annotations: dict[str, np.ndarray] = {}
     for batch, count, stop in zip(batches, counts, np.cumsum(counts), strict=True):
-        batch = batch.with_taxa(first.taxa, first.source)
         rows, size = slice(stop - count, stop), batch.num_branches
         above = np.asarray(batch.parent).reshape(count, size + 1)[:, :-1]
         parent[rows, :size] = np.where(above == size, root, above)
@@ -197,4 +219,4 @@ def stack_trees(trees: Tree | Iterable[Tree]) -> Tree:
             if key not in annotations:
                 annotations[key] = np.full(shape, None)
             annotations[key][rows, [*range(size), root]] = values.reshape(count, size + 1)
-    return Tree(parent, lengths, first.taxa, annotations, first.source)
+    return first._stacked(Tree(parent, lengths, first.taxa, annotations, first.source), batches)

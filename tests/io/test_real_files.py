@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 
+from numpyro_phylo import TipDates, dated, read_dates
 from numpyro_phylo.data.errors import InputError
 from numpyro_phylo.io.alignments import read_alignment
 from numpyro_phylo.io.trees import read_tree, read_trees, write_trees
@@ -47,6 +48,35 @@ def test_tree_cases(shared_data, name, subtests, tmp_path):
             copy = read_trees(tmp_path / "copy.nex")
             np.testing.assert_array_equal(np.asarray(copy), np.asarray(trees))
             np.testing.assert_equal(copy.annotations, trees.annotations)
+
+
+def test_date_cases(shared_data, subtests):
+    for case in cases(shared_data / "everyday", "dates"):
+        path, expected = shared_data / "everyday" / case["file"], case["expect"]
+        with subtests.test(case["file"]):
+            if "error_mentions" in expected:
+                with pytest.raises(InputError) as error:
+                    read_dates(path)
+                assert all(text in str(error.value) for text in expected["error_mentions"])
+                continue
+            dates = read_dates(path)
+            assert dates.taxa == tuple(expected)
+            np.testing.assert_allclose(
+                np.c_[dates.earliest, dates.latest], [*expected.values()], atol=1e-3, rtol=0
+            )
+
+
+def test_dates_from_tables_names_and_trees_agree(shared_data):
+    folder = shared_data / "timetree"
+    tables = {path.parent.name: read_dates(path) for path in folder.glob("*/dates.tsv")}
+    for name in "fluA", "wnv", "bat_rabies", "zika_167", "ebola_2014_early":
+        assert TipDates.from_names(tables[name].taxa) == tables[name]
+    assert read_dates(folder / "zika/metadata.tsv", taxa=tables["zika"].taxa) == tables["zika"]
+    for name in "fluA", "hcv_egypt", "zika_167", "ebola_2014_early":
+        tree = dated(read_tree(folder / name / "tree.nwk"), tables[name])
+        assert tree.root_date < tables[name].earliest.min()
+    with pytest.raises(InputError, match="does not fit"):
+        dated(read_tree(folder / "ebola_362/ml_tree.nwk"), tables["ebola_362"])
 
 
 def test_every_data_set_reads(shared_data):

@@ -1,0 +1,1 @@
+"""Populations through time: their sizes, and their births and deaths."""

@@ -1,0 +1,1 @@
+"""Traits that evolve along a tree, and their ancestral values."""
