@@ -15,6 +15,7 @@ from numpyro_phylo.distributions.birth_death import BirthDeath, Yule
 from numpyro_phylo.distributions.birth_death_skyline import BirthDeathSkyline
 from numpyro_phylo.distributions.branch_lengths import GammaDirichlet
 from numpyro_phylo.distributions.brownian_traits import BrownianTraits
+from numpyro_phylo.distributions.clocks import relaxed_clock
 from numpyro_phylo.distributions.coalescent import Coalescent
 from numpyro_phylo.distributions.phylo_ctmc import PhyloCTMC
 from numpyro_phylo.distributions.sbn import SBN
@@ -126,6 +127,7 @@ __all__ = [
     "read_metadata",
     "read_tree",
     "read_trees",
+    "relaxed_clock",
     "renewal",
     "split_frequencies",
     "stack_trees",

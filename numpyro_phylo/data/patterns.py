@@ -18,6 +18,12 @@ class SitePatterns(NamedTuple):
             return self
         return self._replace(allowed=self.allowed[: int(self.codes.max()) + 1])
 
+    def with_blank_taxon(self) -> "SitePatterns":
+        """With a first taxon that has only missing data."""
+        missing = self.allowed.shape[1]
+        blank = np.full((1, self.codes.shape[1]), missing, self.codes.dtype)
+        return self._replace(codes=self.codes.__array_namespace__().concat([blank, self.codes]))
+
 
 def compress(codes: np.ndarray, allowed: np.ndarray) -> SitePatterns:
     """Find the distinct rows of `codes`, which has shape (sites, taxa)."""
@@ -30,6 +36,5 @@ def compress(codes: np.ndarray, allowed: np.ndarray) -> SitePatterns:
 def constant_patterns(num_taxa: int, num_states: int) -> SitePatterns:
     """One site for each state, at which every taxon has that state."""
     states = np.arange(num_states, dtype=np.uint8)
-    return SitePatterns(
-        np.tile(states, (num_taxa, 1)), np.eye(num_states, dtype=bool), states.astype(np.int32)
-    )
+    allowed = np.vstack([np.eye(num_states, dtype=bool), np.ones(num_states, bool)])
+    return SitePatterns(np.tile(states, (num_taxa, 1)), allowed, states.astype(np.int32))

@@ -24,7 +24,7 @@ from numpyro_phylo.diagnostics.stored_trees import (
 from numpyro_phylo.distributions.phylo_ctmc import PhyloCTMC
 from numpyro_phylo.target.model import Model, Values
 from numpyro_phylo.target.sites import Site, Trace, is_latent, unwrap
-from numpyro_phylo.trees.time_tree import TimeTree
+from numpyro_phylo.trees.time_tree import summaries
 from numpyro_phylo.trees.tree import Tree
 
 if TYPE_CHECKING:
@@ -58,11 +58,7 @@ def to_arviz(
     trace = model.trace(jax.tree.map(lambda draws: jax.numpy.asarray(draws[0, 0]), samples))
 
     trees = {name: value for name, value in samples.items() if isinstance(value, Tree)}
-    arrays = {f"{name}_length": tree.total_length for name, tree in trees.items()}
-    for name, tree in trees.items():
-        if isinstance(tree, TimeTree):
-            arrays |= {f"{name}_root_height": tree.root_height, f"{name}_root_date": tree.root_date}
-    arrays |= {name: value for name, value in samples.items() if name not in trees}
+    arrays = summaries(trees) | {name: x for name, x in samples.items() if name not in trees}
     axes = {
         name: _axis_names(trace[name], value.shape[2:])
         for name, value in arrays.items()

@@ -8,7 +8,11 @@ from jax import Array, random
 from jax.typing import ArrayLike
 
 from numpyro_phylo.data.errors import InputError
-from numpyro_phylo.distributions.time_tree_distribution import TimeTreeDistribution, Tips
+from numpyro_phylo.distributions.time_tree_distribution import (
+    HeightTerms,
+    TimeTreeDistribution,
+    Tips,
+)
 from numpyro_phylo.evolution.parameters import nonnegative, positive, proportion, single
 from numpyro_phylo.populations.numerics import expm1_ratio, log1p_ratio
 
@@ -50,13 +54,20 @@ class BirthDeath(TimeTreeDistribution):
         shortfall = jnp.where(growth < 0, -growth, 0.0)
         return self.birth_rate * self.rho + shortfall, growth + 2 * shortfall
 
-    def heights_log_prob(self, tips: Array, inner: Array) -> Array:
+    def height_terms(self, heights: Array) -> HeightTerms:
         birth, growth = self._rates()
         # A draw is above x with probability 1 / F(x), where F(x) = 1 + λ (exp(r x) - 1) / r.
-        rest = jnp.exp(-growth * inner) + birth * inner * expm1_ratio(-growth * inner)
-        log_f = growth * inner + jnp.log(rest)
-        densities = jnp.log(birth) + growth * inner - 2 * log_f
-        return densities.sum() - log_f[-1] + len(inner) * math.log(2) - math.lgamma(len(tips))
+        rest = jnp.exp(-growth * heights) + birth * heights * expm1_ratio(-growth * heights)
+        log_f = growth * heights + jnp.log(rest)
+        densities = jnp.log(birth) + growth * heights - 2 * log_f
+        return super().height_terms(heights)._replace(inner=densities, root=-log_f)
+
+    def heights_log_prob(self, tips: Array, inner: Array) -> Array:
+        terms, constant = (
+            self.height_terms(inner),
+            len(inner) * math.log(2) - math.lgamma(len(tips)),
+        )
+        return terms.inner.sum() + terms.root[-1] + constant
 
     def sample_inner_heights(self, key: Array, tips: Array) -> Array:
         birth, growth = self._rates()

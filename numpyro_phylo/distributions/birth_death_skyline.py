@@ -14,7 +14,11 @@ from jax.scipy.special import xlogy
 from jax.typing import ArrayLike
 
 from numpyro_phylo.compiled.arrays import is_concrete
-from numpyro_phylo.distributions.time_tree_distribution import TimeTreeDistribution, Tips
+from numpyro_phylo.distributions.time_tree_distribution import (
+    HeightTerms,
+    TimeTreeDistribution,
+    Tips,
+)
 from numpyro_phylo.evolution.parameters import positive, proportion, single
 from numpyro_phylo.populations.birth_death import Epochs
 from numpyro_phylo.populations.curves import checked_change_times
@@ -119,6 +123,12 @@ class BirthDeathSkyline(TimeTreeDistribution):
             return epochs.log_mass(lowest, end) - log_masses[owners]
 
         return lowest + solve_increasing(log_share, shares)
+
+    def height_terms(self, heights: Array) -> HeightTerms:
+        epochs, terms = self._epochs(), super().height_terms(heights)
+        rates, log_q = epochs.rates_at(heights), epochs.at(heights)[1]
+        tip = terms.tip if self.conditioning == "dates" else jnp.log(rates.sampling) - log_q
+        return terms._replace(inner=jnp.log(rates.birth) + log_q, tip=tip)
 
     def steps(self) -> tuple[Any, Any]:
         births = jnp.broadcast_to(self.rates.birth, (len(self.change_times) + 1,))

@@ -7,9 +7,14 @@ import jax.numpy as jnp
 from jax import Array, lax, random
 from jax.typing import ArrayLike
 
-from numpyro_phylo.distributions.time_tree_distribution import TimeTreeDistribution, Tips
-from numpyro_phylo.populations.curves import ConstantSize, PopulationCurve, SizeFunction
+from numpyro_phylo.distributions.time_tree_distribution import (
+    HeightTerms,
+    TimeTreeDistribution,
+    Tips,
+)
+from numpyro_phylo.populations.curves import ConstantSize, PopulationCurve, SizeFunction, Skyline
 from numpyro_phylo.populations.numerics import solve_increasing
+from numpyro_phylo.trees.time_tree import TimeTree
 
 
 class Coalescent(TimeTreeDistribution):
@@ -74,6 +79,15 @@ class Coalescent(TimeTreeDistribution):
         waits = random.exponential(key, (2 * len(tips) - 2,))
         heights = lax.scan(next_event, (arrivals[0], jnp.array(1), jnp.array(0)), waits)[1]
         return jnp.sort(heights)[: len(tips) - 1]
+
+    def height_terms(self, heights: Array) -> HeightTerms:
+        zeros, intensity = jnp.zeros_like(heights), self.curve.intensity(heights[:-1], heights[1:])
+        return HeightTerms(-self.curve.log_size(heights), zeros, zeros, intensity)
+
+    def as_if_on(self, tree: TimeTree) -> "Coalescent":
+        return (
+            Coalescent(self.tips, self.curve.on(tree)) if isinstance(self.curve, Skyline) else self
+        )
 
     def steps(self) -> tuple[Any, Any]:
         heights, jumps = self.curve.steps()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,15 @@ from numpyro_phylo.trees.time_tree import TimeTree
 from numpyro_phylo.trees.tree import Tree
 
 Tips = TipDates | Tree | Mapping[str, Any] | Iterable[str]
+
+
+class HeightTerms(NamedTuple):
+    """A log density of heights, as a sum of functions of one height each, and of pairs."""
+
+    inner: Any  # of each inner node
+    tip: Any
+    root: Any  # besides its term as an inner node
+    intensity: Any  # Each pair of lineages takes away so much, from each height to the next.
 
 
 class TimeTreeDistribution(AnyTreeDistribution):
@@ -42,6 +51,15 @@ class TimeTreeDistribution(AnyTreeDistribution):
 
     def sample_inner_heights(self, key: Array, tips: Array) -> Array:
         raise NotImplementedError
+
+    def height_terms(self, heights: Array) -> HeightTerms:
+        """An approximation of `log_prob`, up to a constant, which guides the moves."""
+        zeros = jnp.zeros_like(heights)
+        return HeightTerms(zeros, zeros, zeros, zeros[1:])
+
+    def as_if_on(self, tree: TimeTree) -> "TimeTreeDistribution":
+        """The same, with whatever depends on the tree held as it is for this one."""
+        return self
 
     def steps(self) -> tuple[Any, Any]:
         """The heights at which the log density jumps as an inner node rises, and by how much."""
@@ -68,10 +86,14 @@ class TimeTreeDistribution(AnyTreeDistribution):
         lowest, highest = self.tips.height_bounds
 
         def draw(key: Array) -> tuple[Array, Array]:
-            tip_key, inner_key, topology_key = random.split(key, 3)
+            tip_key, inner_key, topology_key, label_key = random.split(key, 4)
             tips = lowest + (highest - lowest) * random.uniform(tip_key, lowest.shape)
             inner = jnp.sort(self.sample_inner_heights(inner_key, tips))
-            return _join_at_random(topology_key, tips, inner), jnp.append(tips, inner)
+            parent, heights = _join_at_random(topology_key, tips, inner), jnp.append(tips, inner)
+            # As in a sampler, the numbers of inner nodes say nothing.
+            new = jnp.arange(len(parent), dtype=parent.dtype)
+            new = new.at[len(tips) : -1].set(random.permutation(label_key, new[len(tips) : -1]))
+            return parent.at[new[:-1]].set(new[parent[:-1]]), heights.at[new].set(heights)
 
         arrays = jax.vmap(draw)(random.split(key, math.prod(sample_shape)))
         parent, heights = (array.reshape(*sample_shape, -1) for array in arrays)

@@ -51,10 +51,9 @@ class AnyTreeDistribution(Distribution):
         # NumPyro has no hook for explaining why its gradient-based algorithms reject a site. This
         # is the last thing that they ask before they do, and other callers must get an answer.
         if sys._getframe(1).f_code.co_name == "_transforms_from_trace":
-            sampler = "" if self.is_rooted else "Use MCMC(numpyro_phylo.TreeNUTS(model), ...). "
             raise RuntimeError(
-                f"The model samples a tree, and this algorithm cannot change its topology. "
-                f"{sampler}To hold the topology fixed, use "
+                "The model samples a tree, and this algorithm cannot change its topology. Use "
+                "MCMC(numpyro_phylo.TreeNUTS(model), ...), or hold the topology fixed with "
                 "numpyro.handlers.reparam(model, {site_name: numpyro_phylo.FixedTopology(tree)})."
             )
         return False

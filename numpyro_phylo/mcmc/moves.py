@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 from jax import Array
 
+from numpyro_phylo.trees.time_tree import TimeTree
 from numpyro_phylo.trees.tree import Tree
 
 _ANY_DISTANCE = 2**31
-_LENGTH_RATE = 0.5
+_LENGTH_RATE, _HEIGHT_RATE = 0.5, 1.0
 
 
 class Step(NamedTuple):
@@ -29,13 +30,18 @@ class Move:
     def steps(self) -> list[Step]:
         return []
 
+    def dated_steps(self) -> list[Step]:
+        raise ValueError(f"{type(self).__name__} cannot move a dated tree. Use Walker and Regraft.")
+
 
 @dataclass(frozen=True)
 class Walker(Move):
     """Update each branch that the tour crosses.
 
     :param interchange: at an inner branch, choose among the three nearest-neighbour interchanges.
-    :param lengths: update the branch's length, and now and then scale the whole tree.
+        On a dated tree, try a narrow exchange.
+    :param lengths: update the branch's length, and now and then scale the whole tree. On a dated
+        tree, update the height of the node below it.
     """
 
     interchange: bool = True
@@ -54,6 +60,13 @@ class Walker(Move):
         return steps * bool(self.lengths) + [Step("interchange", Interchange(), None)] * bool(
             self.interchange
         )
+
+    def dated_steps(self) -> list[Step]:
+        from numpyro_phylo.mcmc.tour.exchange import NarrowExchange
+        from numpyro_phylo.mcmc.tour.height import HeightStep
+
+        heights = [Step("height", HeightStep(), _HEIGHT_RATE)] * bool(self.lengths)
+        return heights + [Step("exchange", NarrowExchange(), None)] * bool(self.interchange)
 
 
 @dataclass(frozen=True)
@@ -106,6 +119,9 @@ class Regraft(_RatedMove):
 
         return [Step("regraft", GibbsRegraft(self._radius), self.rate)]
 
+    def dated_steps(self) -> list[Step]:
+        return super().dated_steps() if self.is_guided else self.steps()
+
 
 @dataclass(frozen=True)
 class GuidedRegraft(Regraft):
@@ -144,13 +160,13 @@ class CustomMove(Move):
         return getattr(self.propose, "__name__", "custom")
 
 
-DEFAULT_MOVES = Walker(), Regraft(), Jump()
-
-
 class MoveSet:
-    """A checked list of moves."""
+    """A checked list of moves for one kind of tree. None gives the default."""
 
-    def __init__(self, moves: Any) -> None:
+    def __init__(self, moves: Any, is_dated: bool = False) -> None:
+        self._given, self._is_dated = moves, is_dated
+        if moves is None:
+            moves = (Walker(), Regraft()) if is_dated else (Walker(), Regraft(), Jump())
         if not isinstance(moves, list | tuple) or not all(isinstance(m, Move) for m in moves):
             raise TypeError(f"moves must be a list such as [Walker(), Regraft()], found {moves}.")
         if not any(move.reaches_all for move in moves):
@@ -163,9 +179,13 @@ class MoveSet:
         self.is_guided = any(move.is_guided for move in moves)
         self.moves_lengths = any(isinstance(move, Walker) and move.lengths for move in moves)
 
+    def on(self, tree: Tree) -> "MoveSet":
+        return MoveSet(self._given, isinstance(tree, TimeTree))
+
     @property
     def steps(self) -> list[Step]:
-        return [step for move in self._moves for step in move.steps()]
+        lists = (move.dated_steps() if self._is_dated else move.steps() for move in self._moves)
+        return [step for steps in lists for step in steps]
 
     @property
     def names(self) -> list[str]:

@@ -16,7 +16,7 @@ from numpyro_phylo.mcmc.discrete import update_discrete
 from numpyro_phylo.mcmc.moves import CustomMove, MoveSet
 from numpyro_phylo.mcmc.start import Start
 from numpyro_phylo.mcmc.state import Point, Replica, Split, Tally, Tuning
-from numpyro_phylo.mcmc.tree_update import Progress, Surrogate, take_blocks
+from numpyro_phylo.mcmc.tree_update import Progress, Surrogate, num_ends, take_blocks
 from numpyro_phylo.target.model import Context, Model
 
 
@@ -39,13 +39,16 @@ class ReplicaKernel:
         hmc, context, moments = self.nuts.init(rng_key, start.point, start.gradient)
         if hmc.z.keys() != context.parents.keys():
             context = context._replace(alignment_power=jnp.ones(()))
-        tally = Tally(*np.zeros((len(Tally._fields), len(self._moves.names))))
-        rates, tuning = warmup.adapted_rates(self._moves.steps, tally), {}
+        tuning, tallies = {}, {}
         for name in context.parents:
             tree = start.values[name]
-            tuning[name] = Tuning(tree, jnp.ones(()), rates, empty_guide(len(tree.taxa)))
+            moves = self._moves.on(tree)
+            if name in context.tips and not moves.moves_lengths:
+                raise ValueError("A dated tree needs Walker(lengths=True), which moves its dates.")
+            tallies[name] = Tally(*np.zeros((len(Tally._fields), len(moves.names))))
+            rates = warmup.adapted_rates(moves.steps, tallies[name])
+            tuning[name] = Tuning(tree, jnp.ones(()), rates, empty_guide(num_ends(tree)))
         split = Split(jnp.ones(()), jnp.ones((), int), jnp.ones(()))
-        tallies = dict.fromkeys(tuning, tally)
         return Replica(hmc, context, tuning, split, moments, tallies, jnp.ones(()))
 
     def step(self, rng_key: Array, replica: Replica) -> Replica:
@@ -55,7 +58,7 @@ class ReplicaKernel:
         point, done, cost = Point(hmc.z, context, hmc.potential_energy), {}, 0
         for key, name in zip(keys, sorted(tunings), strict=True):
             done[name] = Progress(point, tunings[name].guide, tallies[name], jnp.ones(()))
-            if len(tunings[name].reference.taxa) > 2:
+            if num_ends(tunings[name].reference) > 2:
                 surrogate = Surrogate(self.model, name, point, tunings[name].reference)
                 done[name] = self._move_tree(key, surrogate, done[name], replica, phase)
                 cost += sum(partition.pruning_cost for partition in surrogate.partitions)
@@ -87,12 +90,13 @@ class ReplicaKernel:
         replica: Replica,
         phase: warmup.Phase,
     ) -> Progress:
-        tuning, moves = replica.tuning[surrogate.site.name], self._moves
+        tuning = replica.tuning[surrogate.site.name]
+        moves = self._moves.on(tuning.reference)
         has_others = moves.custom or surrogate.prior_proposal
         keys = random.split(rng_key, 2 + len(moves.custom)) if has_others else [rng_key]
         if moves.steps:
             sweeps = jnp.maximum(replica.split.sweeps, phase.fewest_sweeps)
-            steps = self._num_moves or sweeps * warmup.steps_in_sweep(len(tuning.reference.taxa))
+            steps = self._num_moves or sweeps * warmup.steps_in_sweep(num_ends(tuning.reference))
             progress = take_blocks(keys[0], surrogate, progress, moves, tuning, steps, phase)
         for i, move in enumerate(moves.custom):
             point, accepted = try_custom_move(keys[1 + i], surrogate.site, move, progress.point)
@@ -124,7 +128,8 @@ class ReplicaKernel:
             if self._num_moves is None:
                 accept_prob = done[name].accept_prob
                 block_length = warmup.adapted_block_length(block_length, accept_prob, phase.rate)
-            new = values[name], warmup.adapted_rates(self._moves.steps, replica.tallies[name])
+            steps = self._moves.on(reference).steps
+            new = values[name], warmup.adapted_rates(steps, replica.tallies[name])
             reference, rates = if_tuning(new, (reference, rates))
             tunings[name] = Tuning(reference, block_length, rates, guide)
         split = replica.split
@@ -143,7 +148,7 @@ class ReplicaKernel:
         tour_moves_all = (
             self._moves.moves_lengths
             and replica.hmc.z.keys() == replica.tuning.keys()
-            and all(len(tuning.reference.taxa) > 2 for tuning in tunings)
+            and all(num_ends(tuning.reference) > 2 for tuning in tunings)
         )
         num_blocks = 1 / jnp.array([tuning.block_length for tuning in tunings]).min()
         time = jnp.array([warmup.relaxation_time(tuning.guide) for tuning in tunings]).max()

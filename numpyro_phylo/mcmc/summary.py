@@ -27,7 +27,9 @@ def move_summary(mcmc: MCMC) -> Any:
         return np.asarray(values).reshape(mcmc.num_chains, -1).sum(axis=0)
 
     for site, tally in jax.tree.map(over_chains, state.tallies).items():
-        index += [(site, name) for name in mcmc.sampler.moves.names]
+        index += [
+            (site, name) for name in mcmc.sampler.moves.on(state.tuning[site].reference).names
+        ]
         rows += zip(
             tally.proposals, tally.accepted, tally.work / (tally.work.sum() or 1), strict=True
         )

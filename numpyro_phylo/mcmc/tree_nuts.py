@@ -16,10 +16,11 @@ from numpyro.util import identity, is_prng_key
 from numpyro_phylo.compiled.arrays import is_concrete, require_x64
 from numpyro_phylo.mcmc import start as starts
 from numpyro_phylo.mcmc.coupling import coupled_step, start_coupling
-from numpyro_phylo.mcmc.moves import DEFAULT_MOVES, Move, MoveSet
+from numpyro_phylo.mcmc.moves import Move, MoveSet
 from numpyro_phylo.mcmc.replica import ReplicaKernel
 from numpyro_phylo.mcmc.state import TreeNUTSState
 from numpyro_phylo.target.model import Model, Values
+from numpyro_phylo.trees.time_tree import summaries
 from numpyro_phylo.trees.tree import Tree
 
 # `MCMC.print_summary` averages every site that is a key of `state.z`, and a tree has no average.
@@ -34,7 +35,7 @@ class TreeNUTS(MCMCKernel):
     hold each tree site, and its total length under the site's name plus "_length".
 
     :param model: a NumPyro model.
-    :param moves: by default ``[Walker(), Regraft(), Jump()]``.
+    :param moves: by default ``[Walker(), Regraft(), Jump()]``, without the jumps on a dated tree.
     :param num_moves: steps of the walker's tour in an iteration, all accepted or rejected as one
         block. By default warm-up sets the steps and the length of the blocks.
     :param init_tree: where every chain starts, or a dict from site names to trees. Any rooting,
@@ -58,7 +59,7 @@ class TreeNUTS(MCMCKernel):
         **nuts_kwargs: Any,
     ) -> None:
         self.model = model
-        self.moves = MoveSet(DEFAULT_MOVES if moves is None else moves)
+        self.moves = MoveSet(moves)
         if not (isinstance(num_temperatures, int) and num_temperatures >= 1):
             raise ValueError(f"num_temperatures must be at least 1, found {num_temperatures}.")
         if num_moves is not None and num_moves < 1:
@@ -71,6 +72,7 @@ class TreeNUTS(MCMCKernel):
         settings.apply_defaults()
         self._settings = settings.arguments
         self._settings["dense_mass"] = nuts_kwargs.get("dense_mass")  # None leaves it to warm-up.
+        self._strategy = nuts_kwargs.get("init_strategy")
         self._is_gibbs_block = False
         self._num_warmup = 0
         self._sample_fn: Any = None  # MCMC calls `init` before resuming only if this is None.
@@ -115,7 +117,7 @@ class TreeNUTS(MCMCKernel):
     ) -> tuple[TreeNUTSState, starts.Start]:
         # Gibbs passes its own draws from the prior, which are constrained.
         given = ({}, init_params) if self._is_gibbs_block else (init_params, {})
-        wishes = starts.Wishes(self._settings["init_strategy"], self._init_tree, *given)
+        wishes = starts.Wishes(self._strategy, self._init_tree, *given)
         rng_key, start_key, nuts_key = random.split(rng_key, 3)
         start = starts.find_start(start_key, model, wishes)
         if misplaced := set(given[0]) - (start.values.keys() - start.point.context.parents.keys()):
@@ -152,8 +154,9 @@ class TreeNUTS(MCMCKernel):
         if self._is_gibbs_block:
             return values
         trees = {name: value for name, value in values.items() if isinstance(value, Tree)}
-        lengths = {f"{name}_length": tree.total_length for name, tree in trees.items()}
-        return lengths | {_PRIVATE * (name in trees) + name: values[name] for name in values}
+        return summaries(trees) | {
+            _PRIVATE * (name in trees) + name: values[name] for name in values
+        }
 
     def postprocess_fn(
         self, model_args: tuple[Any, ...], model_kwargs: Values | None

@@ -9,14 +9,25 @@ from jax import Array, lax, random
 from numpyro_phylo.mcmc.moves import MoveSet
 from numpyro_phylo.mcmc.state import Point, Tally, Tuning
 from numpyro_phylo.mcmc.tuning import Phase
-from numpyro_phylo.target.coordinates import LengthCoordinates
 from numpyro_phylo.target.model import Model, coordinates_of
+from numpyro_phylo.target.priors import height_table, length_table
 from numpyro_phylo.target.sites import unwrap
-from numpyro_phylo.target.surrogate import Partition, UnseenSites, find_partitions, length_table
+from numpyro_phylo.target.surrogate import (
+    Partition,
+    UnseenSites,
+    find_partitions,
+    shared_branch_rates,
+)
+from numpyro_phylo.trees.time_tree import TimeTree
 from numpyro_phylo.trees.tree import Tree
 
 # Each block costs one evaluation of the whole model.
 _MAX_BLOCKS = 128
+
+
+def num_ends(tree: Tree) -> int:
+    """The tour sees a dated tree's origin as one more tip."""
+    return len(tree.taxa) + isinstance(tree, TimeTree)
 
 
 def information(partitions: list[Partition], typical_length: Any) -> Any:
@@ -29,21 +40,22 @@ class TreeSite(NamedTuple):
 
     model: Model
     name: str
-    taxa: tuple[str, ...]
-    coordinates: LengthCoordinates
+    coordinates: Any
 
     def tree_at(self, point: Point) -> Tree:
-        lengths = self.coordinates.lengths(point.position[self.name])
-        return Tree(point.context.parents[self.name], lengths, self.taxa)
+        return self._built(point)[0]
 
     def moved(self, point: Point, tree: Tree) -> Point:
-        position = point.position | {self.name: self.coordinates.of(tree.branch_lengths)}
-        context = point.context._replace(parents=point.context.parents | {self.name: tree.parent})
+        position = point.position | {self.name: self.coordinates.of(tree)}
+        context = point.context.with_tree(self.name, tree)
         return Point(position, context, self.model.potential(position, context))
 
     def log_density(self, point: Point) -> Array:
-        """π, by branch length and not by coordinate."""
-        return -point.potential_energy - self.coordinates.log_jacobian(point.position[self.name])
+        """π, by branch length or height and not by coordinate."""
+        return -point.potential_energy - self._built(point)[1]
+
+    def _built(self, point: Point) -> tuple[Tree, Array]:
+        return self.coordinates.tree(point.position[self.name], *point.context.frame(self.name))
 
 
 def metropolis(bits: Array, old: Point, new: Point, log_ratio: Array) -> tuple[Point, Array]:
@@ -66,9 +78,16 @@ class Surrogate:
     def __init__(self, model: Model, name: str, point: Point, reference: Tree) -> None:
         trace = model.trace(model.constrain(point.position, point.context, {name: reference}))
         coordinates = coordinates_of(trace[name], point.position, point.context)
-        self.site = TreeSite(model, name, reference.taxa, coordinates)
-        self.prior, self.partitions = length_table(trace[name]), find_partitions(trace, name)
-        self.prior_proposal = unwrap(trace[name]["fn"]).propose
+        self.site, self.partitions = (
+            TreeSite(model, name, coordinates),
+            find_partitions(trace, name),
+        )
+        self.prior: Any
+        if isinstance(reference, TimeTree):
+            self.prior = height_table(trace[name], shared_branch_rates(self.partitions, reference))
+        else:
+            self.prior = length_table(trace[name])
+        self.prior_proposal = getattr(unwrap(trace[name]["fn"]), "propose", None)
         for power in point.context.powers(of_alignment=True):
             self.partitions = [p._replace(weights=p.weights * power) for p in self.partitions]
 
@@ -99,7 +118,9 @@ def take_blocks(
         if partition.variable_only
     ]
     partitions = surrogate.partitions + [sites.partition for sites in unseen]
-    tables = surrogate.prior, *pack(partitions, len(site.taxa))
+    if isinstance(tuning.reference, TimeTree):
+        partitions = [p._replace(patterns=p.patterns.with_blank_taxon()) for p in partitions]
+    tables = surrogate.prior, *pack(partitions, num_ends(tuning.reference))
     block_length = jnp.maximum(jnp.round(tuning.block_length * num_steps), 1).astype(int)
     step_size = information(partitions, tuning.reference.branch_lengths.mean()) ** -0.5
     settings = tuple(step.settings for step in moves.steps)

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, nn
 
+from numpyro_phylo.trees.tree import Tree
+
 
 class Unit(NamedTuple):
     """A tree's unit of length. Its log is linear in the unconstrained values of some sites."""
@@ -41,7 +43,7 @@ class LengthCoordinates(NamedTuple):
         if self.highest is not None:
             room = self.highest - self.lowest
             excess = -room * jnp.log1p(-excess / room)
-        return _inverse_softplus(jnp.sqrt(excess / self.unit))
+        return inverse_softplus(jnp.sqrt(excess / self.unit))
 
     def log_jacobian(self, x: Array) -> Array:
         root = nn.softplus(x)
@@ -51,9 +53,21 @@ class LengthCoordinates(NamedTuple):
         return terms.sum()
 
 
+class UnrootedCoordinates(NamedTuple):
+    taxa: tuple[str, ...]
+    lengths: LengthCoordinates
+
+    def tree(self, x: Array, parent: Array, tips: None) -> tuple[Tree, Array]:
+        """With the log of the Jacobian."""
+        return Tree(parent, self.lengths.lengths(x), self.taxa), self.lengths.log_jacobian(x)
+
+    def of(self, tree: Tree) -> Array:
+        return self.lengths.of(tree.branch_lengths)
+
+
 def in_larger_unit(x: Array, factor: Array) -> Array:
     """The coordinates of the same lengths once the unit is multiplied by `factor`."""
-    return _inverse_softplus(nn.softplus(x) / jnp.sqrt(factor))
+    return inverse_softplus(nn.softplus(x) / jnp.sqrt(factor))
 
 
 def log_size(unit: Array, x: Array) -> Array:
@@ -67,5 +81,5 @@ def slope_in_size(x: Array, gradient: Array) -> Array:
     return (gradient * root / nn.sigmoid(x) + root * jnp.exp(-x) - 1).sum() / 2
 
 
-def _inverse_softplus(y: Array) -> Array:
+def inverse_softplus(y: Array) -> Array:
     return y + jnp.log(-jnp.expm1(-y))

@@ -12,8 +12,10 @@ from numpyro.infer.util import constrain_fn, potential_energy
 from numpyro.primitives import Messenger
 
 from numpyro_phylo.distributions.branch_lengths import length_bounds
-from numpyro_phylo.target.coordinates import LengthCoordinates
+from numpyro_phylo.target.coordinates import LengthCoordinates, UnrootedCoordinates
+from numpyro_phylo.target.gaps import GapCoordinates
 from numpyro_phylo.target.sites import Site, Trace, alignments_of, is_latent, unwrap
+from numpyro_phylo.trees.time_tree import TimeTree
 from numpyro_phylo.trees.tree import Tree
 
 Values = dict[str, Any]
@@ -27,17 +29,30 @@ class Context(NamedTuple):
     parents: Values
     units: Values  # Each tree's `Unit`.
     discrete: Values
+    tips: Values  # The heights of each dated tree's.
     power: Any = None  # What the probabilities of observed sites are raised to, if anything.
     alignment_power: Any = None  # A further power for the alignments alone.
+
+    def with_tree(self, name: str, tree: Tree) -> "Context":
+        tips = {name: tree.heights[: len(tree.taxa)]} if isinstance(tree, TimeTree) else {}
+        parents = self.parents | {name: jax.numpy.asarray(tree.parent)}
+        return self._replace(parents=parents, tips=self.tips | tips)
+
+    def frame(self, name: str) -> tuple[Array, Any]:
+        """What a tree has besides its coordinates."""
+        return self.parents[name], self.tips.get(name)
 
     def powers(self, of_alignment: bool) -> list[Any]:
         found = (self.power, self.alignment_power) if of_alignment else (self.power,)
         return [power for power in found if power is not None]
 
 
-def coordinates_of(site: Site, position: Values, context: Context) -> LengthCoordinates:
-    unit = context.units[site["name"]].at(position)
-    return LengthCoordinates(unit, *length_bounds(unwrap(site["fn"]).length_support))
+def coordinates_of(site: Site, position: Values, context: Context) -> Any:
+    prior, unit = unwrap(site["fn"]), context.units[site["name"]].at(position)
+    if prior.is_rooted:
+        return GapCoordinates(prior, LengthCoordinates(unit, 0.0, None))
+    lengths = LengthCoordinates(unit, *length_bounds(prior.length_support))
+    return UnrootedCoordinates(prior.taxa, lengths)
 
 
 class _Heated(Messenger):
@@ -97,7 +112,7 @@ class Model:
         }
         for name in context.parents:
             coordinates = coordinates_of(trace[name], position, context)
-            position[name] = coordinates.of(trace[name]["value"].branch_lengths)
+            position[name] = coordinates.of(trace[name]["value"])
         return position
 
     def _potential(self, position: Values, context: Context) -> Array:
@@ -116,9 +131,8 @@ class Model:
             if name not in context.parents:
                 return context.discrete.get(name)
             if name not in given:
-                coordinates, x = coordinates_of(site, position, context), position[name]
-                tree = Tree(context.parents[name], coordinates.lengths(x), unwrap(site["fn"]).taxa)
-                built[name] = tree, coordinates.log_jacobian(x)
+                coordinates = coordinates_of(site, position, context)
+                built[name] = coordinates.tree(position[name], *context.frame(name))
             return built[name][0]
 
         others = {name: x for name, x in position.items() if name not in context.parents}

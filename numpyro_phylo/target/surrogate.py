@@ -12,15 +12,12 @@ from jax import Array, random
 
 from numpyro_phylo.compiled.arrays import bin_sums, namespace
 from numpyro_phylo.data.patterns import SitePatterns, constant_patterns
-from numpyro_phylo.distributions.branch_lengths import length_bounds
 from numpyro_phylo.distributions.phylo_ctmc import PhyloCTMC
-from numpyro_phylo.distributions.tree_distribution import LengthTerms
+from numpyro_phylo.evolution.substitution import RateMatrix
 from numpyro_phylo.pruning.evolution import Evolution, log_variable
-from numpyro_phylo.target.sites import Site, Trace, alignments_of, unwrap, weight_of
+from numpyro_phylo.target.sites import Site, Trace, alignments_of, weight_of
+from numpyro_phylo.trees.time_tree import TimeTree
 from numpyro_phylo.trees.tree import Tree
-
-#: The prior is tabulated at these logs of lengths, and interpolated linearly between them.
-LOG_GRID = np.linspace(-30.0, 20.0, 1024)
 
 
 class Partition(NamedTuple):
@@ -31,6 +28,7 @@ class Partition(NamedTuple):
     weights: Any  # (patterns,)
     variable_only: bool = False
     is_heavy: bool = False  # Whether a weight may be far above the number of sites.
+    branch_rates: Any = None  # On a dated tree, relative to the clock rate, if they may differ.
 
     @property
     def expected_changes(self) -> Any:
@@ -44,27 +42,6 @@ class Partition(NamedTuple):
         return self.patterns.codes.size * num_categories * self.evolution.substitution.num_states**2
 
 
-class LengthTable(NamedTuple):
-    terms: LengthTerms  # At each point of LOG_GRID.
-    lowest: Any
-    highest: Any
-
-
-def length_table(site: Site) -> LengthTable:
-    prior = unwrap(site["fn"])
-    lowest, highest = length_bounds(prior.length_support)
-    highest = np.inf if highest is None else highest
-    grid = jnp.clip(np.exp(LOG_GRID), lowest * (1 + 1e-12), highest * (1 - 1e-12))
-
-    def finite(term: Array) -> Array:
-        """The surrogate must be positive wherever the prior is, also between grid points."""
-        floor = jnp.where(jnp.isfinite(term), term, 0.0).min()
-        return jnp.where(jnp.isfinite(term), term, floor) * weight_of(site)
-
-    terms = LengthTerms(*map(finite, prior.length_terms(grid)))
-    return LengthTable(terms, jnp.asarray(lowest, float), jnp.asarray(highest, float))
-
-
 def find_partitions(trace: Trace, name: str) -> list[Partition]:
     """The data that the model observes on the tree of this site."""
     tree, partitions = trace[name]["value"], []
@@ -72,22 +49,50 @@ def find_partitions(trace: Trace, name: str) -> list[Partition]:
     for site, fn, share in alignments:
         if fn.evolution.tree.parent is not tree.parent:
             continue
-        if fn.evolution.clock_rate.shape[-1] > 1:
+        if fn.evolution.clock_rate.shape[-1] > 1 and not isinstance(tree, TimeTree):
             raise ValueError(
                 f"Site {site['name']!r} has a clock_rate for each branch, but the branches of "
                 f"{name!r} change with its topology. Use one rate, or FixedTopology."
             )
         parts = fn.parts(site["value"])
         for (evolution, patterns), weights in zip(parts, _weights(site, fn, share), strict=True):
-            if fn.evolution.tree.branch_lengths is not tree.branch_lengths:
+            rates = None
+            if isinstance(tree, TimeTree):
+                evolution, rates = _on_dated_tree(evolution, tree, fn.evolution.tree)
+            elif fn.evolution.tree.branch_lengths is not tree.branch_lengths:
                 stretch = evolution.tree.total_length / tree.total_length
                 evolution = evolution._replace(clock_rate=evolution.clock_rate * stretch)
             evolution = evolution._replace(tree=tree)
             by_pattern = bin_sums(patterns.pattern_of_site, weights, patterns.codes.shape[1])
-            partitions.append(Partition(evolution, patterns, by_pattern, fn.variable_only))
+            partitions.append(
+                Partition(evolution, patterns, by_pattern, fn.variable_only, branch_rates=rates)
+            )
             if fn.constant_counts is not None:
                 partitions.append(_constant_sites(evolution, fn.constant_counts * weights.mean()))
     return partitions
+
+
+def _on_dated_tree(evolution: Evolution, tree: TimeTree, given: Tree) -> tuple[Evolution, Any]:
+    """Moves need one clock rate and a reversible matrix, so they see the mean of opposite flows."""
+    substitution, rates = evolution.substitution, evolution.clock_rate
+    if isinstance(substitution, RateMatrix):
+        freqs = jnp.maximum(substitution.freqs, 1e-6)
+        flow = freqs[:, None] * substitution.rate_matrix()
+        substitution = RateMatrix(
+            (flow + flow.T) / (2 * freqs[:, None]), freqs / freqs.sum(), False
+        )
+    if getattr(given, "heights", None) is not tree.heights:
+        rates = rates * evolution.tree.branch_lengths / tree.branch_lengths
+    mean = rates.mean(keepdims=True)
+    relative = jnp.maximum(jnp.nan_to_num(rates / mean), 1e-6) if len(rates) > 1 else None
+    return evolution._replace(substitution=substitution, clock_rate=mean), relative
+
+
+def shared_branch_rates(partitions: list[Partition], tree: TimeTree) -> Any:
+    """Those of the partition with the most patterns."""
+    largest = max(partitions, key=lambda partition: len(partition.weights), default=None)
+    rates = largest and largest.branch_rates
+    return np.ones(tree.num_branches) if rates is None else rates
 
 
 def _weights(site: Site, fn: PhyloCTMC, share: Any) -> Any:

@@ -106,3 +106,12 @@ def _smallest_clade(parent: Array, counted: Array) -> tuple[Array, Array]:
     members, tips = reduce_subtrees(parent, counted).T
     node = jnp.argmin(jnp.where(members == members[-1], tips, len(parent)))
     return node, tips[node] == members[-1]
+
+
+def summaries(trees: Mapping[str, Tree]) -> dict[str, Any]:
+    """The numbers that stand for each tree among samples, by names made from its site's."""
+    found = {f"{name}_length": tree.total_length for name, tree in trees.items()}
+    for name, tree in trees.items():
+        if isinstance(tree, TimeTree):
+            found |= {f"{name}_root_height": tree.root_height, f"{name}_root_date": tree.root_date}
+    return found

@@ -111,12 +111,6 @@ def test_stock_nuts_fits_an_observed_tree_with_a_polytomy():
     assert phylo.to_arviz(mcmc).log_likelihood["tree"].shape == (1, 5000)
 
 
-def test_tree_nuts_refuses_a_dated_tree():
-    kernel = phylo.TreeNUTS(lambda: numpyro.sample("tree", phylo.Coalescent(TIPS, 1.0)))
-    with pytest.raises(ValueError, match="FixedTopology"):
-        kernel.init(random.key(0), 0)
-
-
 def test_lineages_may_never_meet_in_a_population_that_was_larger():
     prior = phylo.Coalescent(["a", "b"], lambda t: 10 * jnp.exp(0.05 * t))
     heights = jax.jit(lambda key: prior.sample(key, (4000,)))(random.key(0)).root_height

@@ -17,7 +17,8 @@ from numpyro_phylo.mcmc.tour.packing import pack
 from numpyro_phylo.mcmc.tour.regraft import GibbsRegraft
 from numpyro_phylo.mcmc.tour.stretch import Stretch
 from numpyro_phylo.target.model import Model
-from numpyro_phylo.target.surrogate import find_partitions, length_table
+from numpyro_phylo.target.priors import length_table
+from numpyro_phylo.target.surrogate import find_partitions
 
 NAMES = "length", "interchange", "regraft", "guided", "jump", "stretch"
 

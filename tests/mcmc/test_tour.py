@@ -13,7 +13,7 @@ from jax import random
 from numpyro.infer.util import log_density
 
 import numpyro_phylo as phylo
-from numpyro_phylo.target.surrogate import LOG_GRID
+from numpyro_phylo.target.priors import LOG_GRID
 from tests.mcmc import small_models
 from tests.mcmc.blocks import BlockChain, plan
 from tests.mcmc.enumeration import (

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -11,13 +12,16 @@ from numpyro_phylo.compiled.language import by_reference, compiled
 from numpyro_phylo.mcmc.state import Tally
 from numpyro_phylo.mcmc.tour import links, partials, places, steps
 from numpyro_phylo.mcmc.tour.clades import index_memory, taxon_keys
+from numpyro_phylo.mcmc.tour.dated import ORIGIN, Clock, clock_memory
+from numpyro_phylo.mcmc.tour.geometry import either
 from numpyro_phylo.mcmc.tour.guide import Guide, notes_memory, record
 from numpyro_phylo.mcmc.tour.jump import region_memory
 from numpyro_phylo.mcmc.tour.messages import Messages, ledger_memory
 from numpyro_phylo.mcmc.tour.packing import Buffers, Packed
 from numpyro_phylo.mcmc.tour.scout import scout
 from numpyro_phylo.mcmc.tour.walk import Walk, sweep_length
-from numpyro_phylo.target.surrogate import LengthTable
+from numpyro_phylo.target.priors import HeightTable, LengthTable
+from numpyro_phylo.trees.time_tree import TimeTree
 from numpyro_phylo.trees.traversal import canonical_numbering
 from numpyro_phylo.trees.tree import Tree
 
@@ -47,17 +51,22 @@ class _Memory(NamedTuple):
     places: Any
     region: Any
     notes: Any
+    clock: Any
 
 
 def run_block(
     seed: Array,
     tree: Tree,
     plan: Plan,
-    surrogate: tuple[LengthTable, Packed, Buffers],
+    surrogate: tuple[LengthTable | HeightTable, Packed, Buffers],
     guide: Guide,
     tally: Tally,
 ) -> Outcome:
-    size, (prior, packed, buffers) = tree.num_nodes, surrogate
+    (prior, packed, buffers), given = surrogate, (tree.parent, tree.branch_lengths)
+    if isinstance(tree, TimeTree):
+        assert isinstance(prior, HeightTable)
+        prior, given = prior._replace(heights=tree.heights), _under_origin(tree, prior.rates[:-1])
+    size = len(given[0])
     memory = _Memory(
         links.links_memory(size),
         buffers,
@@ -67,15 +76,46 @@ def run_block(
         places.places_memory(size),
         region_memory(),
         notes_memory(size),
+        clock_memory(size if isinstance(tree, TimeTree) else 0),
     )
     kinds = (size, np.int32), (size, np.float64), (1, np.float64)
     result = tuple(jax.ShapeDtypeStruct((length,), dtype) for length, dtype in kinds)
-    given = tree.parent, tree.branch_lengths, taxon_keys(len(tree.taxa))
-    (parent, lengths, gain), guide, tally, _ = ffi.call(
-        _run_block, (seed, given, plan, prior, packed), (result, guide, tally, memory)
+    inputs = seed, (*given, taxon_keys(size // 2 + 1)), plan, prior, packed
+    (parent, lengths, gain), guide, tally, memory = ffi.call(
+        _run_block, inputs, (result, guide, tally, memory)
     )
+    if isinstance(tree, TimeTree):
+        return Outcome(_by_labels(memory.clock, tree), gain[0], guide, tally)
     parent, lengths = canonical_numbering(parent, lengths)
     return Outcome(Tree(parent, lengths, tree.taxa), gain[0], guide, tally)
+
+
+def _under_origin(tree: TimeTree, rates: Array) -> tuple[Array, Array]:
+    parent = jnp.append(np.int32(tree.num_nodes), tree.parent + 1)
+    return parent, jnp.append(0.0, tree.branch_lengths * rates)
+
+
+def _by_labels(clock: Clock, old: TimeTree) -> TimeTree:
+    nodes = slice(1, old.num_nodes + 1)
+    numbers = (clock.labels.at[ORIGIN].set(0) - 1).astype(old.parent.dtype)
+    parent = jnp.zeros_like(old.parent).at[numbers[nodes]].set(numbers[clock.up[nodes]])
+    heights = jnp.zeros_like(old.heights).at[numbers[nodes]].set(clock.heights[nodes])
+    return TimeTree(parent, heights, old.taxa, old.present)
+
+
+@compiled
+def _scout_from(walk: Any, notes: Any, given: Any, count: int) -> None:
+    for _ in range(count):
+        steps.start(walk, given[0], given[1])
+        scout(walk, notes)
+
+
+@compiled
+def _stay(walk: Any, notes: Any, given: Any, count: int) -> None:
+    """Scouts serve jumps, which dated trees lack."""
+
+
+_send_scouts = either(_scout_from, _stay)
 
 
 @compiled
@@ -83,7 +123,7 @@ def _run_block(
     seed: Any,
     given: Any,
     plan: Plan,
-    prior: LengthTable,
+    prior: Any,
     packed: Packed,
     result: Any,
     guide: Guide,
@@ -101,6 +141,7 @@ def _run_block(
             partials=pool,
             messages=by_reference(messages),
             prior=by_reference(prior),
+            clock=by_reference(memory.clock),
             guide=by_reference(guide),
             places=by_reference(memory.places),
             region=by_reference(memory.region),
@@ -119,9 +160,7 @@ def _run_block(
     partials.reset(pool)
     places.reset(walk.places)
 
-    for _ in range(plan.num_scouts):
-        steps.start(walk, parent, lengths)
-        scout(walk, notes)
+    _send_scouts(walk, notes, given, plan.num_scouts)
     steps.start(walk, parent, lengths)
     walk.is_learning, tally = plan.is_learning, by_reference(counts)
     for _ in range(plan.num_steps):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from numpyro_phylo.compiled import random
 from numpyro_phylo.compiled.language import compiled
+from numpyro_phylo.mcmc.tour import geometry
 from numpyro_phylo.mcmc.tour import places as search
 from numpyro_phylo.mcmc.tour.guide import split_weight
 from numpyro_phylo.mcmc.tour.messages import key_behind, message
@@ -27,7 +28,7 @@ class CladeGuidedRegraft(NamedTuple):
     @staticmethod
     @compiled
     def attempt(walk: Any, settings: Any) -> int:
-        places, (stem, joint) = walk.places, search.choose_side(walk)
+        places, (stem, joint) = walk.places, geometry.choose_side(walk)
         if not search.cut_out(walk, stem, joint, settings.radius):
             return NO_PROPOSAL
         count = _weigh_places(walk, walk.partials.labels.key[message(walk.messages, stem, joint)])
@@ -36,7 +37,7 @@ class CladeGuidedRegraft(NamedTuple):
             search.put_back(walk, stem, joint)
             return REJECTED
         prior = search.prior_gain(walk, place)
-        hastings = search.log_jacobian(walk, place) - search.log_jacobian(walk, 0)
+        hastings = geometry.log_jacobian(walk, place) - geometry.log_jacobian(walk, 0)
         hastings += (
             math.log(search.centre_ratio(walk, place, settings.radius)) - places.weights[place]
         )
@@ -57,6 +58,7 @@ def _weigh_places(walk: Any, pruned: Any) -> int:
     search.open_beyond(walk, y, x, 0)
     while search.any_pending(walk):
         node, child, _, before = search.next_place(walk, count)
+        geometry.draw_place(walk, count)
         gained = split_weight(walk.guide, key_behind(walk.messages, child) ^ pruned)
         lost = split_weight(walk.guide, key_behind(walk.messages, node))
         weights[count] = weights[before] + math.log(gained / lost)

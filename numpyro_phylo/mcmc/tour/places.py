@@ -1,7 +1,7 @@
 """What regrafts share: cutting a subtree out, listing places for it nearby, and putting it back.
 
-A place is a fraction f along a branch of length ℓ, drawn afresh except where the subtree is now.
-Its Jacobian is ℓ. The places in reach are those near a *centre*, itself drawn from the nodes near
+A place is a point on a branch, drawn afresh except where the subtree is now.
+The places in reach are those near a *centre*, itself drawn from the nodes near
 the subtree. From all of them the same places are in reach, so no second search is needed.
 """
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from numpyro_phylo.compiled import random
 from numpyro_phylo.compiled.language import compiled, inlined
+from numpyro_phylo.mcmc.tour import geometry
 from numpyro_phylo.mcmc.tour.links import (
     insert,
     is_tip,
@@ -22,7 +23,7 @@ from numpyro_phylo.mcmc.tour.links import (
     slot_of,
 )
 from numpyro_phylo.mcmc.tour.messages import forget, key_behind, receiver_of
-from numpyro_phylo.mcmc.tour.walk import branch_prior, count_split, turn_messages
+from numpyro_phylo.mcmc.tour.walk import count_split, turn_messages
 
 
 class Places(NamedTuple):
@@ -30,6 +31,7 @@ class Places(NamedTuple):
 
     ends: Any  # (nodes, 2): the end toward the subtree, and the other
     pieces: Any  # (nodes, 2): the lengths from the place to each
+    heights: Any  # On a dated tree.
     likelihoods: Any  # Logs, as are the weights.
     weights: Any
     pending: Any  # (nodes, 4): a stack of (node, its far neighbour, the other one, a mark)
@@ -42,7 +44,7 @@ _REGRAFTS, _HEIGHT, _NEARBY = 0, 1, 2
 
 
 def places_memory(num_nodes: int) -> Places:
-    floats = (num_nodes, 2), (num_nodes,), (num_nodes,)
+    floats = (num_nodes, 2), (num_nodes,), (num_nodes,), (num_nodes,)
     integers = (num_nodes, 4), (num_nodes, 3), (num_nodes,), (3,)
     return Places(
         jax.ShapeDtypeStruct((num_nodes, 2), np.int64),
@@ -58,12 +60,6 @@ def reset(places: Any) -> None:
         places.centre_of[node] = 0
 
 
-@inlined
-def choose_side(walk: Any) -> tuple[int, int]:
-    """The stem and the joint. A block is as likely as its inverse only if no side is favoured."""
-    return (walk.behind, walk.ahead) if random.coin(walk.rng) else (walk.ahead, walk.behind)
-
-
 @compiled
 def cut_out(walk: Any, stem: int, joint: int, radius: int) -> bool:
     """Link the joint's other neighbours to each other, if that can be done, and draw the centre."""
@@ -74,10 +70,12 @@ def cut_out(walk: Any, stem: int, joint: int, radius: int) -> bool:
     places.ends[0, 0], places.ends[0, 1] = x, y
     places.pieces[0, 0] = length_between(links, joint, x)
     places.pieces[0, 1] = length_between(links, joint, y)
-    merged = places.pieces[0, 0] + places.pieces[0, 1]
-    if (is_tip(links, x) and is_tip(links, y)) or not merged < walk.prior.highest:
+    if is_tip(links, x) and is_tip(links, y):
         return False
-    _bypass(walk, joint, 0)
+    merged = geometry.detach(walk, stem, joint)
+    if math.isnan(merged):
+        return False
+    _bypass(walk, joint, 0, merged)
     places.counters[_NEARBY] = count = _list_near_branch(walk, x, y, radius)
     chosen = random.below(walk.rng, count)
     centre, neighbour = places.nearby[chosen, 0], places.nearby[chosen, 1]
@@ -90,10 +88,8 @@ def cut_out(walk: Any, stem: int, joint: int, radius: int) -> bool:
 
 
 @compiled
-def _bypass(walk: Any, joint: int, place: int) -> None:
-    links, places = walk.links, walk.places
-    x, y = places.ends[place, 0], places.ends[place, 1]
-    merged = places.pieces[place, 0] + places.pieces[place, 1]
+def _bypass(walk: Any, joint: int, place: int, merged: float) -> None:
+    links, (x, y) = walk.links, walk.places.ends[place]
     join(links, x, slot_of(links, x, joint), y, slot_of(links, y, joint), merged)
 
 
@@ -140,33 +136,17 @@ def any_pending(walk: Any) -> bool:
 
 @compiled
 def next_place(walk: Any, place: int) -> tuple[int, int, int, int]:
-    """Number the branch that was queued last, and draw the place on it."""
+    """Number the branch that was queued last."""
     places = walk.places
     places.counters[_HEIGHT] -= 1
     node, child, sibling, mark = places.pending[places.counters[_HEIGHT]]
-    length, fraction = length_between(walk.links, node, child), random.uniform(walk.rng)
     places.ends[place, 0], places.ends[place, 1] = node, child
-    places.pieces[place, 0], places.pieces[place, 1] = fraction * length, (1 - fraction) * length
     return node, child, sibling, mark
-
-
-@compiled
-def place_prior(walk: Any, place: int) -> float:
-    """How much the log prior gains when a branch is cut in two at this place."""
-    ends, (near, far) = walk.places.ends[place], walk.places.pieces[place]
-    tips = is_tip(walk.links, ends[0]), is_tip(walk.links, ends[1])
-    whole = branch_prior(walk, tips[0] or tips[1], near + far)
-    return branch_prior(walk, tips[0], near) + branch_prior(walk, tips[1], far) - whole
 
 
 @inlined
 def prior_gain(walk: Any, place: int) -> float:
-    return place_prior(walk, place) - place_prior(walk, 0)
-
-
-@inlined
-def log_jacobian(walk: Any, place: int) -> float:
-    return math.log(walk.places.pieces[place, 0] + walk.places.pieces[place, 1])
+    return geometry.place_prior(walk, place) - geometry.place_prior(walk, 0)
 
 
 @compiled
@@ -180,6 +160,7 @@ def centre_ratio(walk: Any, place: int, radius: int) -> float:
 def put_back(walk: Any, stem: int, joint: int) -> None:
     (x, y), (near, far) = walk.places.ends[0], walk.places.pieces[0]
     insert(walk.links, joint, stem, (x, y), (near, far))
+    geometry.attach(walk, 0)
 
 
 @compiled
@@ -190,13 +171,14 @@ def put_at(walk: Any, stem: int, joint: int, place: int) -> None:
         insert(walk.links, joint, stem, (one, other), (near, far))
     else:
         insert(walk.links, joint, stem, (other, one), (far, near))
+    geometry.attach(walk, place)
     _refresh(walk, joint, place)
 
 
 @compiled
 def take_back(walk: Any, stem: int, joint: int, place: int) -> None:
-    """Undo `put_at`."""
-    _bypass(walk, joint, place)
+    """Undo `put_at`, on an unrooted tree."""
+    _bypass(walk, joint, place, walk.places.pieces[place, 0] + walk.places.pieces[place, 1])
     put_back(walk, stem, joint)
     _refresh(walk, joint, place)
 

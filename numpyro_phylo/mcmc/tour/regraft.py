@@ -9,16 +9,17 @@ from typing import Any, NamedTuple
 
 from numpyro_phylo.compiled import random
 from numpyro_phylo.compiled.language import compiled
+from numpyro_phylo.mcmc.tour import geometry
 from numpyro_phylo.mcmc.tour import places as search
 from numpyro_phylo.mcmc.tour.links import length_between
 from numpyro_phylo.mcmc.tour.messages import message, send
-from numpyro_phylo.mcmc.tour.partials import ONES, carry, rescale, score
+from numpyro_phylo.mcmc.tour.partials import carry, rescale, score
 from numpyro_phylo.mcmc.tour.walk import ACCEPTED, NO_PROPOSAL, REJECTED, adopt
 
 # The range of d: most searches are cheap, and some cross deep valleys.
 _SHALLOWEST, _DEEPEST = 4.0, 64.0
-# Spare buffers: the messages from the two ends of a branch, then one for each step from the start.
-_NEAR, _FAR, _PATH = 0, 1, 2
+# Spare buffers: the messages to a place, then one for each step from the start.
+_NEAR, _FAR, _STEM, _PATH = 0, 1, 2, 3
 
 
 class GibbsRegraft(NamedTuple):
@@ -27,7 +28,7 @@ class GibbsRegraft(NamedTuple):
     @staticmethod
     @compiled
     def attempt(walk: Any, settings: Any) -> int:
-        places, (stem, joint) = walk.places, search.choose_side(walk)
+        places, (stem, joint) = walk.places, geometry.choose_side(walk)
         if not search.cut_out(walk, stem, joint, settings.radius):
             return NO_PROPOSAL
         pruned = message(walk.messages, stem, joint)
@@ -56,14 +57,17 @@ def _search_beyond(walk: Any, side: int, pruned: int, level: float, count: int) 
     start, other = places.ends[0, side], places.ends[0, 1 - side]
     if not search.open_beyond(walk, start, other, _PATH):
         return count
-    carry(partials, ledger.spare[_PATH], ledger.stored[other], ONES, places.pieces[0, side])
+    geometry.send_past_joint(walk, _PATH, side)
     near, far = ledger.spare[_NEAR], ledger.spare[_FAR]
     while search.any_pending(walk):
         node, child, sibling, spare = search.next_place(walk, count)
+        if not geometry.draw_place(walk, count):
+            continue
         arriving, aside = ledger.spare[spare], ledger.stored[sibling]
         carry(partials, near, arriving, aside, places.pieces[count, 0])
         send(walk.messages, far, child, node, places.pieces[count, 1])
-        if not _weigh(walk, count, score(partials, near, far, pruned)) > level:
+        from_stem = geometry.stem_message(walk, _STEM, count, pruned)
+        if not _weigh(walk, count, score(partials, near, far, from_stem)) > level:
             continue
         count += 1
         if search.open_beyond(walk, child, node, spare + 1):
@@ -75,7 +79,7 @@ def _search_beyond(walk: Any, side: int, pruned: int, level: float, count: int) 
 
 @compiled
 def _weigh(walk: Any, place: int, likelihood: float) -> float:
-    weight = walk.power * likelihood + search.place_prior(walk, place)
-    weight += search.log_jacobian(walk, place)
+    weight = walk.power * likelihood + geometry.place_prior(walk, place)
+    weight += geometry.log_jacobian(walk, place)
     walk.places.likelihoods[place], walk.places.weights[place] = likelihood, weight
     return weight

@@ -11,8 +11,8 @@ from numba.extending import overload
 
 from numpyro_phylo.compiled import random
 from numpyro_phylo.compiled.language import INLINE, compiled
+from numpyro_phylo.mcmc.tour import geometry, messages
 from numpyro_phylo.mcmc.tour import links as tree_links
-from numpyro_phylo.mcmc.tour import messages
 from numpyro_phylo.mcmc.tour.links import is_tip, other_neighbours
 from numpyro_phylo.mcmc.tour.walk import ACCEPTED, NO_PROPOSAL, current_likelihood, turn_messages
 
@@ -32,6 +32,7 @@ def start(walk: Any, parent: Any, lengths: Any) -> None:
     node = random.below(walk.rng, len(lengths))
     above: Any = np.intp(parent[node])
     walk.behind, walk.ahead = (node, above) if random.coin(walk.rng) else (above, node)
+    geometry.begin(walk, parent)
     messages.reset(walk.messages)
     turn_messages(walk)
     walk.likelihood = current_likelihood(walk)

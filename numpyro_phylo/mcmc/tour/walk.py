@@ -14,7 +14,7 @@ from numpyro_phylo.mcmc.tour.guide import note_change
 from numpyro_phylo.mcmc.tour.links import is_tip
 from numpyro_phylo.mcmc.tour.messages import forget, gather, incoming, message, store
 from numpyro_phylo.mcmc.tour.partials import rescale, score
-from numpyro_phylo.target.surrogate import LOG_GRID
+from numpyro_phylo.target.priors import LOG_GRID
 
 NO_PROPOSAL, REJECTED, ACCEPTED = 0, 1, 2
 
@@ -28,6 +28,7 @@ class Walk(NamedTuple):
     partials: Any
     messages: Any
     prior: Any
+    clock: Any  # Empty unless the tree is dated.
     guide: Any
     places: Any
     region: Any

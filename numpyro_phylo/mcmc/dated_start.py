@@ -1,0 +1,76 @@
+"""A first dated tree, from one whose lengths are numbers of changes."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from numpyro_phylo.trees.traversal import reduce_subtrees, sum_paths
+
+_LEAST_GAP = 0.1  # in changes
+_LEAST_CORRELATION = 0.3
+
+
+def rooted_by_dates(parent: Array, changes: Array, tips: Array) -> tuple[Array, Array]:
+    """Root an unrooted tree on the branch from whose middle distances best follow the dates.
+
+    The sums that each regression needs differ between neighbours by terms of the branch between.
+    """
+    size, num_taxa, dates = len(parent), len(tips), tips.mean() - tips
+    lengths = jnp.append(changes, 0.0)
+    depths = sum_paths(parent, lengths)
+    by_tip = jnp.stack([jnp.ones(num_taxa), dates, depths[:num_taxa]], axis=1)
+    count, date_sum, depth_sum = reduce_subtrees(
+        parent, jnp.pad(by_tip, ((0, size - num_taxa), (0, 0)))
+    ).T
+
+    def at_middles(at_top: Array, step: Any) -> tuple[Array, Array]:
+        at_parents = (at_top + sum_paths(parent, step(lengths)))[parent]
+        return at_parents + step(lengths / 2), at_parents
+
+    sums, sums_above = at_middles(depth_sum[-1], lambda x: x * (num_taxa - 2 * count))
+    products, _ = at_middles(dates @ depths[:num_taxa], lambda x: -2 * x * date_sum)
+    inside = depth_sum - count * (depths - lengths)
+    squares, _ = at_middles(
+        (depths[:num_taxa] ** 2).sum(),
+        lambda x: num_taxa * x**2 + 2 * x * (sums_above - 2 * inside),
+    )
+    explained = jnp.maximum(products, 0.0) ** 2 / jnp.maximum(dates @ dates, 1e-300)
+    return _rooted_above(
+        parent, lengths, jnp.argmin((squares - sums**2 / num_taxa - explained)[:-1])
+    )
+
+
+def _rooted_above(parent: Array, lengths: Array, node: Array) -> tuple[Array, Array]:
+    size, nodes = len(parent), jnp.arange(len(parent), dtype=parent.dtype)
+    is_above = (reduce_subtrees(parent, (nodes == node).astype(int)) > 0) & (nodes != node)
+    turned = jnp.where(is_above & (parent >= 0), parent, size)
+    ends = jnp.stack([node, parent[node]])
+    new_parent = parent.at[turned].set(nodes, mode="drop").at[ends].set(size)
+    new_lengths = lengths.at[turned].set(lengths, mode="drop").at[ends].set(lengths[node] / 2)
+    return jnp.append(new_parent, np.int32(-1)), new_lengths
+
+
+def speed_by_dates(parent: Array, changes: Array, tips: Array, otherwise: Any) -> Array:
+    """Changes in a unit of time, if distances from the root clearly follow the dates."""
+    dates, depths = tips.mean() - tips, sum_paths(parent, jnp.append(changes, 0.0))[: len(tips)]
+    slope = dates @ (depths - depths.mean()) / (dates @ dates)
+    return jnp.where(
+        slope * dates.std() > _LEAST_CORRELATION * depths.std() + 1e-9, slope, otherwise
+    )
+
+
+def rough_heights(parent: Array, changes: Array, tips: Array, speed: Any) -> Array:
+    """Of the inner nodes: the mean of what their tips suggest, but above their children."""
+    num_taxa, depths = len(tips), sum_paths(parent, jnp.append(changes, 0.0)) / speed
+    by_tip = jnp.stack([jnp.ones(num_taxa), tips + depths[:num_taxa]], axis=1)
+    count, total = reduce_subtrees(parent, jnp.pad(by_tip, ((0, num_taxa - 1), (0, 0)))).T
+    heights = (total / count - depths).at[:num_taxa].set(tips)
+    return above_children(parent, heights, _LEAST_GAP / speed)
+
+
+def above_children(parent: Array, heights: Array, gap: Any) -> Array:
+    """The heights of the inner nodes, each raised to at least so far above its children."""
+    rises = gap * sum_paths(parent, jnp.ones(len(parent)))
+    return (-reduce_subtrees(parent, -heights - rises, "min") - rises)[len(parent) // 2 + 1 :]
