@@ -12,7 +12,7 @@ from numpyro_phylo.mcmc.state import Point
 from numpyro_phylo.mcmc.tree_update import TreeSite, metropolis
 from numpyro_phylo.trees.traversal import (
     canonical_numbering,
-    hung_beside_first_tip,
+    hung_beside,
     reduce_subtrees,
 )
 from numpyro_phylo.trees.tree import Tree
@@ -51,7 +51,7 @@ def checked_proposal(move: CustomMove, result: Any, current: Tree) -> tuple[Tree
     refuse = partial(jax.debug.callback, partial(_refuse, move.name), is_valid)
     lax.cond(is_valid, lambda: None, refuse)
     parent = jnp.where(is_valid, parent, current.parent)
-    parent, lengths = hung_beside_first_tip(parent, jnp.asarray(tree.branch_lengths, float))
+    parent, lengths = hung_beside(0, parent, jnp.asarray(tree.branch_lengths, float))
     parent, lengths = canonical_numbering(parent, lengths)
     return Tree(parent, lengths, current.taxa), jnp.asarray(result[1], float)
 

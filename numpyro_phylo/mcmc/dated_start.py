@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from numpyro_phylo.trees.traversal import reduce_subtrees, sum_paths
+from numpyro_phylo.trees.traversal import hung_beside, reduce_subtrees, sum_paths
 
 _LEAST_GAP = 0.1  # in changes
 _LEAST_CORRELATION = 0.3
@@ -37,19 +37,10 @@ def rooted_by_dates(parent: Array, changes: Array, tips: Array) -> tuple[Array, 
         lambda x: num_taxa * x**2 + 2 * x * (sums_above - 2 * inside),
     )
     explained = jnp.maximum(products, 0.0) ** 2 / jnp.maximum(dates @ dates, 1e-300)
-    return _rooted_above(
-        parent, lengths, jnp.argmin((squares - sums**2 / num_taxa - explained)[:-1])
-    )
-
-
-def _rooted_above(parent: Array, lengths: Array, node: Array) -> tuple[Array, Array]:
-    size, nodes = len(parent), jnp.arange(len(parent), dtype=parent.dtype)
-    is_above = (reduce_subtrees(parent, (nodes == node).astype(int)) > 0) & (nodes != node)
-    turned = jnp.where(is_above & (parent >= 0), parent, size)
-    ends = jnp.stack([node, parent[node]])
-    new_parent = parent.at[turned].set(nodes, mode="drop").at[ends].set(size)
-    new_lengths = lengths.at[turned].set(lengths, mode="drop").at[ends].set(lengths[node] / 2)
-    return jnp.append(new_parent, np.int32(-1)), new_lengths
+    node = jnp.argmin((squares - sums**2 / num_taxa - explained)[:-1])
+    ends, half = jnp.stack([node, parent[node]]), changes[node] / 2
+    parent, lengths = hung_beside(node, parent, changes)
+    return jnp.append(parent.at[ends].set(size), np.int32(-1)), lengths.at[ends].set(half)
 
 
 def speed_by_dates(parent: Array, changes: Array, tips: Array, otherwise: Any) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from numpyro_phylo.data.errors import InputError
-from numpyro_phylo.trees.traversal import hung_beside_first_tip
+from numpyro_phylo.trees.traversal import hung_beside
 from numpyro_phylo.trees.tree import Tree
 
 
@@ -89,7 +89,7 @@ def _without_passages(parent: np.ndarray, num_taxa: int) -> tuple[np.ndarray, np
 
 def add_root(parent: Array) -> Array:
     """The traceable form of `rooted_parents`, for one unrooted binary tree hung from any node."""
-    root, (parent, _) = len(parent), hung_beside_first_tip(parent, jnp.zeros(len(parent) - 1))
+    root, (parent, _) = len(parent), hung_beside(0, parent, jnp.zeros(len(parent) - 1))
     return jnp.append(parent.at[parent[0]].set(root).at[0].set(root), -1)
 
 

@@ -100,7 +100,7 @@ class _HeightsOfTopology(Distribution):
 
     def __init__(self, prior: TimeTreeDistribution, topology: Tree) -> None:
         self.prior, self.parent = prior, rooted_binary(topology)[0]
-        if (np.asarray(topology.parent) == topology.num_branches).sum() > 2:
+        if not topology.has_root:
             raise InputError(
                 f"{topology.source} has over two branches at its top, as an unrooted tree does. "
                 "Root it. If its root is a true polytomy, pass dated(tree)."

@@ -25,27 +25,23 @@ class GapCoordinates(NamedTuple):
 
     def tree(self, x: Array, parent: Array, tips: Array) -> tuple[TimeTree, Array]:
         """With the log of the Jacobian."""
-        times = tips
-        for warp in reversed(self._warps()):
-            times = warp.inverse(times)
-        inner = _stack_gaps(parent, times, self.gaps.lengths(x))
-        tree, log_slopes = self.unwarped(parent, tips, inner)
-        return tree, self.gaps.log_jacobian(x) + log_slopes
-
-    def unwarped(self, parent: Array, tips: Array, inner: Array) -> tuple[TimeTree, Any]:
-        total: Any = 0.0
+        inner = _stack_gaps(parent, self._warped(tips), self.gaps.lengths(x))
+        log_jacobian = self.gaps.log_jacobian(x)
         for warp in self._warps():
             inner, log_slopes = warp.forward(inner)
-            total += log_slopes.sum()
+            log_jacobian += log_slopes.sum()
         heights = jnp.append(tips, inner)
-        return TimeTree(parent, heights, self.prior.taxa, self.prior.tips.present), total
+        return TimeTree(parent, heights, self.prior.taxa, self.prior.tips.present), log_jacobian
 
     def of(self, tree: TimeTree) -> Array:
-        times, num_taxa = tree.heights, len(tree.taxa)
-        for warp in reversed(self._warps()):
-            times = warp.inverse(times)
+        times, num_taxa = self._warped(tree.heights), len(tree.taxa)
         older_child = jnp.full(len(times), -np.inf).at[tree.parent[:-1]].max(times[:-1])
         return self.gaps.of((times - older_child)[num_taxa:])
+
+    def _warped(self, heights: Array) -> Array:
+        for warp in reversed(self._warps()):
+            heights = warp.inverse(heights)
+        return heights
 
     def _warps(self) -> list[Any]:
         """From warped time to heights."""

@@ -66,13 +66,14 @@ def depth_first(parent: Array) -> Visits:
     return Visits(order, slots[order], offsets[order] == 0, sizes[order] == 1, roots[order] > 0)
 
 
-def hung_beside_first_tip(parent: Array, lengths: Array) -> tuple[Array, Array]:
-    """The same tree with tip 0's parent at the top, and a length for every node."""
+def hung_beside(node: int | Array, parent: Array, lengths: Array) -> tuple[Array, Array]:
+    """The same tree with this node's parent at the top, and a length for every node."""
     nodes = jnp.arange(len(parent), dtype=parent.dtype)
-    is_on_path = (reduce_subtrees(parent, nodes, "min") == 0) & (nodes > 0) & (parent >= 0)
+    is_above = (reduce_subtrees(parent, (nodes == node).astype(int)) > 0) & (nodes != node)
+    is_on_path = is_above & (parent >= 0)
     above = jnp.where(is_on_path, parent, len(parent))
     lengths = jnp.append(lengths, 0.0)
-    turned = parent.at[above].set(nodes, mode="drop").at[parent[0]].set(-1)
+    turned = parent.at[above].set(nodes, mode="drop").at[parent[node]].set(-1)
     return turned, lengths.at[above].set(lengths, mode="drop")
 
 
