@@ -15,7 +15,8 @@ from numpyro_phylo.distributions.birth_death import BirthDeath, Yule
 from numpyro_phylo.distributions.birth_death_skyline import BirthDeathSkyline
 from numpyro_phylo.distributions.branch_lengths import GammaDirichlet
 from numpyro_phylo.distributions.brownian_traits import BrownianTraits
-from numpyro_phylo.distributions.clocks import relaxed_clock
+from numpyro_phylo.distributions.calibrations import calibration, monophyly
+from numpyro_phylo.distributions.clocks import autocorrelated_clock, local_clocks, relaxed_clock
 from numpyro_phylo.distributions.coalescent import Coalescent
 from numpyro_phylo.distributions.phylo_ctmc import PhyloCTMC
 from numpyro_phylo.distributions.sbn import SBN
@@ -30,7 +31,7 @@ from numpyro_phylo.evolution.substitution import F81, GTR, Mk, RateMatrix, Rever
 from numpyro_phylo.io.alignments import read_alignment, write_alignment
 from numpyro_phylo.io.tables import read_dates, read_metadata
 from numpyro_phylo.io.trees import parse_newick, read_tree, read_trees, write_trees
-from numpyro_phylo.mcmc.moves import CustomMove, GuidedRegraft, Jump, Regraft, Walker
+from numpyro_phylo.mcmc.moves import CustomMove, GuidedRegraft, Jump, Leap, Regraft, Walker
 from numpyro_phylo.mcmc.summary import move_summary
 from numpyro_phylo.mcmc.threads import all_cores
 from numpyro_phylo.mcmc.tree_nuts import TreeNUTS
@@ -88,6 +89,7 @@ __all__ = [
     "InputError",
     "InvariantSites",
     "Jump",
+    "Leap",
     "LogisticGrowth",
     "Mk",
     "PhyloCTMC",
@@ -110,8 +112,10 @@ __all__ = [
     "Walker",
     "Yule",
     "all_cores",
+    "autocorrelated_clock",
     "birth_death_rates",
     "calendar_date",
+    "calibration",
     "coalescent_size",
     "codon_frequencies",
     "consensus",
@@ -119,6 +123,8 @@ __all__ = [
     "decimal_year",
     "draw_tree",
     "from_arviz",
+    "local_clocks",
+    "monophyly",
     "move_summary",
     "parse_newick",
     "prevalence_of",

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax, random
 from jax.typing import ArrayLike
 
@@ -14,7 +15,6 @@ from numpyro_phylo.distributions.time_tree_distribution import (
 )
 from numpyro_phylo.populations.curves import ConstantSize, PopulationCurve, SizeFunction, Skyline
 from numpyro_phylo.populations.numerics import solve_increasing
-from numpyro_phylo.trees.time_tree import TimeTree
 
 
 class Coalescent(TimeTreeDistribution):
@@ -81,13 +81,15 @@ class Coalescent(TimeTreeDistribution):
         return jnp.sort(heights)[: len(tips) - 1]
 
     def height_terms(self, heights: Array) -> HeightTerms:
-        zeros, intensity = jnp.zeros_like(heights), self.curve.intensity(heights[:-1], heights[1:])
-        return HeightTerms(-self.curve.log_size(heights), zeros, zeros, intensity)
+        curve = ConstantSize(1.0) if isinstance(self.curve, Skyline) else self.curve
+        zeros, intensity = jnp.zeros_like(heights), curve.intensity(heights[:-1], heights[1:])
+        return HeightTerms(-curve.log_size(heights), zeros, zeros, intensity)
 
-    def as_if_on(self, tree: TimeTree) -> "Coalescent":
-        return (
-            Coalescent(self.tips, self.curve.on(tree)) if isinstance(self.curve, Skyline) else self
-        )
+    def pair_rates(self) -> Any:
+        if not isinstance(self.curve, Skyline):
+            return super().pair_rates()
+        met = np.arange(len(self.taxa)).clip(max=len(self.taxa) - 2)
+        return self.curve.after(met, len(self.taxa)).intensity(0.0, 1.0)
 
     def steps(self) -> tuple[Any, Any]:
         heights, jumps = self.curve.steps()

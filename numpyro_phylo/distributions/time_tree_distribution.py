@@ -57,9 +57,9 @@ class TimeTreeDistribution(AnyTreeDistribution):
         zeros = jnp.zeros_like(heights)
         return HeightTerms(zeros, zeros, zeros, zeros[1:])
 
-    def as_if_on(self, tree: TimeTree) -> "TimeTreeDistribution":
-        """The same, with whatever depends on the tree held as it is for this one."""
-        return self
+    def pair_rates(self) -> Any:
+        """What multiplies the intensity, once 0, 1, ... n - 1 pairs of lineages have met."""
+        return np.ones(len(self.taxa))
 
     def steps(self) -> tuple[Any, Any]:
         """The heights at which the log density jumps as an inner node rises, and by how much."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array, lax, random
 from numpyro.infer.hmc import HMCState, hmc
 from numpyro.infer.hmc_util import build_adaptation_schedule
 from numpyro.infer.util import ParamInfo
@@ -49,7 +49,7 @@ class NUTSStep:
         others, moments = tuple(sorted(position.keys() - context.parents.keys())), None
         settings = dict(self._settings)
         dense, masses = settings["dense_mass"], settings["inverse_mass_matrix"]
-        if self._learns_metric and others:
+        if self._learns_metric and position.keys() != context.units.keys():
             metric, settings["adapt_mass_matrix"] = Metric(position, context), False
             dense = [metric.dense] if metric.dense else []
             moments, context = metric.start(position, context)
@@ -57,7 +57,8 @@ class NUTSStep:
             dense = [others] if dense and others else []
         if not isinstance(masses, dict):
             masses = {} if masses is None else {others: masses}
-        masses = masses | {(name,): jnp.ones_like(position[name]) for name in context.parents}
+        trees = context.parents if moments is None else context.units
+        masses = masses | {(name,): jnp.ones_like(position[name]) for name in trees}
         settings |= {"dense_mass": dense, "inverse_mass_matrix": masses, "rng_key": rng_key}
         start = ParamInfo(position, energy, gradient)
         state = self._init(start, self._num_warmup, **settings, model_args=(context,))
@@ -80,10 +81,15 @@ class NUTSStep:
         position, context, _ = point
         if self._settings["adapt_mass_matrix"]:
             position, context = _with_adapted_units(position, context, state.z_grad, phase.rate)
+        for name, spacing in context.spacings.items():
+            rng_key, key = random.split(rng_key)
+            x, spacing = spacing.redrawn(key, position[name])
+            position = position | {name: x}
+            context = context._replace(spacings=context.spacings | {name: spacing})
         before = self.refreshed(state._replace(z=position, rng_key=rng_key), context)
         # NumPyro's sampler takes its settings from this call. The compiler drops the result.
         self.init(rng_key, Point(position, context, before.potential_energy), before.z_grad)
-        ones = {(name,): (jnp.ones_like(position[name]),) * 3 for name in context.parents}
+        ones = {(name,): (jnp.ones_like(position[name]),) * 3 for name in context.units}
         state = _with_masses(self._sample(before, (context,)), ones)
         if moments is None:
             return state, context, None

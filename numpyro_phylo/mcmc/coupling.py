@@ -63,7 +63,7 @@ def with_values_from(rungs: Replica, source: Array) -> Replica:
     for name, units in rungs.context.units.items():
         new, old = (jax.vmap(Unit.at)(each, position) for each in (units, context.units[name]))
         position[name] = in_larger_unit(position[name], (new / old)[:, None])
-    values = {field: getattr(context, field) for field in ("parents", "discrete", "tips")}
+    values = {field: getattr(context, field) for field in ("parents", "discrete", "spacings")}
     context = rungs.context._replace(**values)
     return rungs._replace(hmc=rungs.hmc._replace(z=position), context=context)
 

@@ -4,18 +4,25 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, random
 
-from numpyro_phylo.trees.traversal import hung_beside, reduce_subtrees, sum_paths
+from numpyro_phylo.distributions.calibrations import Calibration
+from numpyro_phylo.trees.time_tree import TimeTree
+from numpyro_phylo.trees.traversal import hung_beside, oldest_tips, reduce_subtrees, sum_paths
 
 _LEAST_GAP = 0.1  # in changes
-_LEAST_CORRELATION = 0.3
+_LEAST_SHARE = 1e-6  # The same, of the root's height.
+_LEAST_CORRELATION, _DRAWS = 0.3, 15
 
 
-def rooted_by_dates(parent: Array, changes: Array, tips: Array) -> tuple[Array, Array]:
+def rooted_by_dates(
+    parent: Array, changes: Array, tips: Array, clades: np.ndarray
+) -> tuple[Array, Array]:
     """Root an unrooted tree on the branch from whose middle distances best follow the dates.
 
     The sums that each regression needs differ between neighbours by terms of the branch between.
+
+    :param clades: shape (taxa, clades), true for the members of each that the root must not split.
     """
     size, num_taxa, dates = len(parent), len(tips), tips.mean() - tips
     lengths = jnp.append(changes, 0.0)
@@ -37,7 +44,11 @@ def rooted_by_dates(parent: Array, changes: Array, tips: Array) -> tuple[Array, 
         lambda x: num_taxa * x**2 + 2 * x * (sums_above - 2 * inside),
     )
     explained = jnp.maximum(products, 0.0) ** 2 / jnp.maximum(dates @ dates, 1e-300)
-    node = jnp.argmin((squares - sums**2 / num_taxa - explained)[:-1])
+    members = reduce_subtrees(parent, jnp.pad(clades.astype(int), ((0, size - num_taxa), (0, 0))))
+    splits_clade = ((members > 0) & (members < members[-1])).any(axis=1)
+    node = jnp.argmin(
+        jnp.where(splits_clade, np.inf, squares - sums**2 / num_taxa - explained)[:-1]
+    )
     ends, half = jnp.stack([node, parent[node]]), changes[node] / 2
     parent, lengths = hung_beside(node, parent, changes)
     return jnp.append(parent.at[ends].set(size), np.int32(-1)), lengths.at[ends].set(half)
@@ -59,6 +70,22 @@ def rough_heights(parent: Array, changes: Array, tips: Array, speed: Any) -> Arr
     count, total = reduce_subtrees(parent, jnp.pad(by_tip, ((0, num_taxa - 1), (0, 0)))).T
     heights = (total / count - depths).at[:num_taxa].set(tips)
     return above_children(parent, heights, _LEAST_GAP / speed)
+
+
+def calibrated(rng_key: Array, tree: TimeTree, ages: list[Calibration], number: Array) -> TimeTree:
+    """Stretch each clade, the largest first, to a typical age. Later tries take any likely one."""
+    parent, heights, num_taxa = tree.parent, tree.heights, len(tree.taxa)
+    floors = oldest_tips(parent, heights[:num_taxa])
+    for i, each in enumerate(sorted(ages, key=lambda each: -len(each.members))):
+        draws = each.converted(each.age.sample(random.fold_in(rng_key, i), (_DRAWS,)))
+        target = jnp.where(number == 0, jnp.median(draws), draws[0])
+        node = tree.common_ancestor(each.taxa)[0]
+        factor = (target - floors[node]) / (heights[node] - floors[node])
+        factor = jnp.where(jnp.isfinite(factor) & (factor > 0), factor, 1.0)
+        is_moved = (sum_paths(parent, 1 * (np.arange(len(parent)) == node)) > 0) | (i == 0)
+        heights = jnp.where(is_moved, floors + factor * (heights - floors), heights)
+    inner = above_children(parent, heights, _LEAST_SHARE * heights[-1])
+    return TimeTree(parent, heights.at[num_taxa:].set(inner), tree.taxa, tree.present)
 
 
 def above_children(parent: Array, heights: Array, gap: Any) -> Array:

@@ -1,7 +1,7 @@
 """The trees that a chain starts from."""
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,15 +10,19 @@ from jax import Array, random
 
 from numpyro_phylo.data.errors import InputError
 from numpyro_phylo.distributions.branch_lengths import length_bounds
+from numpyro_phylo.distributions.calibrations import Calibration
 from numpyro_phylo.mcmc.dated_start import (
     above_children,
+    calibrated,
     rooted_by_dates,
     rough_heights,
     speed_by_dates,
 )
 from numpyro_phylo.mcmc.tree_update import information
+from numpyro_phylo.target.coordinates import Unit
+from numpyro_phylo.target.relations import calibrations_on
 from numpyro_phylo.target.sites import Site, Trace, is_latent_tree, unwrap
-from numpyro_phylo.target.surrogate import Partition
+from numpyro_phylo.target.surrogate import Partition, find_partitions
 from numpyro_phylo.trees.dating import rooted_binary
 from numpyro_phylo.trees.reshaping import unrooted
 from numpyro_phylo.trees.time_tree import TimeTree
@@ -27,15 +31,34 @@ from numpyro_phylo.trees.tree import Tree
 _LENGTH_WITHOUT_DATA = 0.1
 
 
-def first_tree(
-    rng_key: Array, site: Site, partitions: list[Partition], given: Tree | None, number: Array
-) -> tuple[Tree, Any]:
-    """The tree for the try of this number, and about how many changes a unit of its length has."""
-    if unwrap(site["fn"]).is_rooted:
-        return _first_dated_tree(rng_key, site, partitions, given, number)
-    per_length = information(partitions, _LENGTH_WITHOUT_DATA)
-    tree = given or _own_tree(rng_key, site, partitions, per_length, number)
-    return Tree(tree.parent, _changes(tree, per_length) / per_length, tree.taxa), per_length
+class Clues(NamedTuple):
+    """What the model and the user say of one tree."""
+
+    site: Site
+    partitions: list[Partition]
+    calibrations: list[Calibration]
+    given: Tree | None
+
+    @classmethod
+    def find(cls, trace: Trace, name: str, given: Tree | None) -> "Clues":
+        return cls(trace[name], find_partitions(trace, name), calibrations_on(trace, name), given)
+
+    @property
+    def clades(self) -> np.ndarray:
+        """Shape (taxa, clades): the members of each that the tree must have."""
+        taxa = np.arange(len(self.site["value"].taxa))
+        rows = [np.isin(taxa, each.members) for each in self.calibrations if each.is_monophyletic]
+        return np.array(rows, bool).reshape(-1, len(taxa)).T
+
+
+def first_tree(rng_key: Array, clues: Clues, number: Array) -> tuple[Tree, Unit | None]:
+    """The tree for the try of this number and, if it is unrooted, its first unit of length."""
+    if unwrap(clues.site["fn"]).is_rooted:
+        return _first_dated_tree(rng_key, clues, number), None
+    per_length = information(clues.partitions, _LENGTH_WITHOUT_DATA)
+    tree = clues.given or _own_tree(rng_key, clues, per_length, number)
+    unit = Unit(jnp.asarray(1 / (4 * per_length)), {}, {})
+    return Tree(tree.parent, _changes(tree, per_length) / per_length, tree.taxa), unit
 
 
 def _changes(tree: Tree, per_length: Any) -> Array:
@@ -43,27 +66,30 @@ def _changes(tree: Tree, per_length: Any) -> Array:
     return jnp.where(tree.branch_lengths > 0, tree.branch_lengths * per_length, 0.5)
 
 
-def _first_dated_tree(
-    rng_key: Array, site: Site, partitions: list[Partition], given: Tree | None, number: Array
-) -> tuple[TimeTree, Any]:
-    prior, speed = unwrap(site["fn"]), information(partitions, site["value"].root_height)
+def _first_dated_tree(rng_key: Array, clues: Clues, number: Array) -> TimeTree:
+    site, partitions, calibrations, given = clues
+    prior = unwrap(site["fn"])
     (lowest, highest), num_taxa = prior.tips.height_bounds, len(prior.taxa)
     if isinstance(given, TimeTree):
         parent, heights = jnp.asarray(given.parent), jnp.asarray(given.heights)
         tips = jnp.clip(heights[:num_taxa], lowest, highest)
         inner = above_children(parent, heights.at[:num_taxa].set(tips), 1e-6 * given.root_height)
-    else:
-        num_sites = 1 + sum(partition.weights.sum() for partition in partitions)
-        tree = given or _own_tree(rng_key, site, partitions, num_sites, number)
-        parent, changes = jnp.asarray(tree.parent), _changes(tree, num_sites)
-        if prior.highest is not None:
-            highest = jnp.clip(prior.highest, lowest, highest)
-        tips = jnp.asarray(lowest + highest) / 2
-        if len(parent) < 2 * num_taxa - 1:
-            parent, changes = rooted_by_dates(parent, changes, tips)
-        speed = speed_by_dates(parent, changes, tips, speed) * 2 ** (number / 4)  # Ever younger.
-        inner = rough_heights(parent, changes, tips, speed)
-    return TimeTree(parent, jnp.append(tips, inner), prior.taxa, prior.tips.present), speed
+        return TimeTree(parent, jnp.append(tips, inner), prior.taxa, prior.tips.present)
+    num_sites = 1 + sum(partition.weights.sum() for partition in partitions)
+    tree = given or _own_tree(rng_key, clues, num_sites, number)
+    parent, changes = jnp.asarray(tree.parent), _changes(tree, num_sites)
+    if prior.highest is not None:
+        highest = jnp.clip(prior.highest, lowest, highest)
+    tips = jnp.asarray(lowest + highest) / 2
+    if len(parent) < 2 * num_taxa - 1:
+        parent, changes = rooted_by_dates(parent, changes, tips, clues.clades)
+    speed = speed_by_dates(
+        parent, changes, tips, information(partitions, site["value"].root_height)
+    )
+    inner = rough_heights(parent, changes, tips, speed * 2 ** (number / 4))  # Ever younger.
+    tree = TimeTree(parent, jnp.append(tips, inner), prior.taxa, prior.tips.present)
+    ages = [each for each in calibrations if each.age is not None]
+    return calibrated(rng_key, tree, ages, number) if ages else tree
 
 
 def _binary(tree: Tree, site: Site) -> Tree:
@@ -76,16 +102,15 @@ def _binary(tree: Tree, site: Site) -> Tree:
     return Tree(*rooted_binary(tree), tree.taxa)
 
 
-def _own_tree(
-    rng_key: Array, site: Site, partitions: list[Partition], per_length: Any, number: Array
-) -> Tree:
+def _own_tree(rng_key: Array, clues: Clues, per_length: Any, number: Array) -> Tree:
     """A parsimony tree or, after the first try, what the prior proposes, if it does."""
     from numpyro_phylo.mcmc.parsimony import parsimony_tree  # Loads Numba.
 
+    site = clues.site
     taxa, propose = site["value"].taxa, getattr(unwrap(site["fn"]), "propose", None)
     if len(taxa) == 2:
         return site["value"]
-    parent, changes = parsimony_tree(rng_key, partitions, len(taxa))
+    parent, changes = parsimony_tree(rng_key, clues.partitions, clues.clades)
     tree = Tree(parent, (changes + 0.5) / per_length, taxa)
     if propose is None:
         return tree

@@ -48,8 +48,8 @@ class Metric:
     """The smallest sites share a dense block, and the others have a diagonal one."""
 
     def __init__(self, position: Values, context: Context) -> None:
-        self._trees = sorted(context.parents)
-        sizes = {name: position[name].size for name in sorted(position.keys() - context.parents)}
+        self._trees = sorted(context.units)
+        sizes = {name: position[name].size for name in sorted(position.keys() - context.units)}
         names = sorted(sizes, key=sizes.__getitem__)
         count = (np.cumsum([sizes[name] for name in names]) <= _LARGEST_DENSE_BLOCK).sum()
         self.dense, self.diagonal = tuple(sorted(names[:count])), tuple(sorted(names[count:]))

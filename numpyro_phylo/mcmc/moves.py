@@ -31,7 +31,7 @@ class Move:
         return []
 
     def dated_steps(self) -> list[Step]:
-        raise ValueError(f"{type(self).__name__} cannot move a dated tree. Use Walker and Regraft.")
+        return self.steps()
 
 
 @dataclass(frozen=True)
@@ -119,9 +119,6 @@ class Regraft(_RatedMove):
 
         return [Step("regraft", GibbsRegraft(self._radius), self.rate)]
 
-    def dated_steps(self) -> list[Step]:
-        return super().dated_steps() if self.is_guided else self.steps()
-
 
 @dataclass(frozen=True)
 class GuidedRegraft(Regraft):
@@ -133,6 +130,22 @@ class GuidedRegraft(Regraft):
         from numpyro_phylo.mcmc.tour.guided_regraft import CladeGuidedRegraft
 
         return [Step("guided regraft", CladeGuidedRegraft(self._radius), self.rate)]
+
+
+@dataclass(frozen=True)
+class Leap(_RatedMove):
+    """On a dated tree, slide a subtree a random distance up, over and down the rest.
+
+    :param rate: attempts at each step of the tour. By default warm-up sets it.
+    """
+
+    def steps(self) -> list[Step]:
+        raise ValueError("Leap needs a dated tree. On an unrooted one, use Regraft.")
+
+    def dated_steps(self) -> list[Step]:
+        from numpyro_phylo.mcmc.tour.leap import SubtreeLeap
+
+        return [Step("leap", SubtreeLeap(), self.rate)]
 
 
 @dataclass(frozen=True)
@@ -164,9 +177,9 @@ class MoveSet:
     """A checked list of moves for one kind of tree. None gives the default."""
 
     def __init__(self, moves: Any, is_dated: bool = False) -> None:
-        self._given, self._is_dated = moves, is_dated
+        self._is_dated = is_dated
         if moves is None:
-            moves = (Walker(), Regraft()) if is_dated else (Walker(), Regraft(), Jump())
+            moves = Walker(), Regraft(), Jump()
         if not isinstance(moves, list | tuple) or not all(isinstance(m, Move) for m in moves):
             raise TypeError(f"moves must be a list such as [Walker(), Regraft()], found {moves}.")
         if not any(move.reaches_all for move in moves):
@@ -176,11 +189,12 @@ class MoveSet:
             )
         self._moves = tuple(moves)
         self.custom = [move for move in moves if isinstance(move, CustomMove)]
+        self.is_compiled = len(self.custom) < len(moves)
         self.is_guided = any(move.is_guided for move in moves)
         self.moves_lengths = any(isinstance(move, Walker) and move.lengths for move in moves)
 
     def on(self, tree: Tree) -> "MoveSet":
-        return MoveSet(self._given, isinstance(tree, TimeTree))
+        return MoveSet(self._moves, isinstance(tree, TimeTree))
 
     @property
     def steps(self) -> list[Step]:

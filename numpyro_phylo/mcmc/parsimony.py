@@ -21,10 +21,15 @@ _SHARE_OF_PATTERNS = 0.6
 
 
 def parsimony_tree(
-    rng_key: Array, partitions: Sequence[Partition], num_taxa: int
+    rng_key: Array, partitions: Sequence[Partition], clades: np.ndarray
 ) -> tuple[Array, Array]:
-    """A parent array, and about how many substitutions each branch has. Ties fall at random."""
+    """A parent array, and about how many substitutions each branch has. Ties fall at random.
+
+    :param clades: shape (taxa, clades), true for the members of each that the tree must have.
+    """
+    num_taxa = len(clades)
     sets, weights = _state_sets(partitions, num_taxa)
+    sets = namespace(sets).concatenate([sets, (1 + clades).astype(sets.dtype)], axis=1)
     size = 2 * num_taxa - 2
     inputs = jax.random.bits(rng_key, dtype=np.uint64), sets, weights
     outputs = (
@@ -63,6 +68,7 @@ def _add_stepwise(
 ) -> None:
     rng, links = by_reference(random.Generator(seed)), by_reference(arrays)
     below, above = sets[0], sets[1]
+    clades = slice(len(weights), tips.shape[1])
     _load_tips(below, tips, weights, rng, _SHARE_OF_PATTERNS)
     for i in range(len(order)):  # Shuffle the taxa after the first.
         other = random.below(rng, i + 1)
@@ -75,6 +81,9 @@ def _add_stepwise(
         for position in range(1, _fitch(links, parent, below, above) if step > 1 else 1):
             node = links.order[position]
             cost = _cost(below[node], above[node], below[tip]) + random.uniform(rng)
+            cost += (len(weights) + 1) * _cost(
+                below[node][clades], above[node][clades], below[tip][clades]
+            )
             if cost < lowest:
                 best, lowest = node, cost
         tree_links.connect(links, joint, tip, 0.0)
@@ -92,8 +101,8 @@ def _add_stepwise(
 @compiled
 def _load_tips(below: Any, tips: Any, weights: Any, rng: Any, share: float) -> None:
     """A pattern that is left out allows every state."""
-    for i in range(len(weights)):
-        is_used = weights[i] > 0 and random.uniform(rng) < share
+    for i in range(tips.shape[1]):
+        is_used = i >= len(weights) or (weights[i] > 0 and random.uniform(rng) < share)
         for tip in range(len(tips)):
             below[tip, i] = tips[tip, i] if is_used else -1
 

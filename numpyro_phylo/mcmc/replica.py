@@ -37,13 +37,13 @@ class ReplicaKernel:
         from numpyro_phylo.mcmc.tour.guide import empty_guide  # Loads Numba.
 
         hmc, context, moments = self.nuts.init(rng_key, start.point, start.gradient)
-        if hmc.z.keys() != context.parents.keys():
+        if hmc.z.keys() != context.units.keys():
             context = context._replace(alignment_power=jnp.ones(()))
         tuning, tallies = {}, {}
         for name in context.parents:
             tree = start.values[name]
             moves = self._moves.on(tree)
-            if name in context.tips and not moves.moves_lengths:
+            if name in context.spacings and not moves.moves_lengths:
                 raise ValueError("A dated tree needs Walker(lengths=True), which moves its dates.")
             tallies[name] = Tally(*np.zeros((len(Tally._fields), len(moves.names))))
             rates = warmup.adapted_rates(moves.steps, tallies[name])
@@ -113,7 +113,7 @@ class ReplicaKernel:
     def _is_nuts_due(self, replica: Replica) -> Array:
         i, interval = replica.hmc.i, replica.split.nuts_interval
         in_warmup = warmup.TREE_NUTS_INTERVAL
-        if replica.hmc.z.keys() != replica.tuning.keys():
+        if replica.hmc.z.keys() != replica.context.units.keys():
             # NumPyro's own estimates of masses are made at set iterations.
             in_warmup = 1 if replica.moments is None else warmup.METRIC_NUTS_INTERVAL
         interval = jnp.where(i < self.num_warmup, jnp.minimum(interval, in_warmup), interval)
@@ -133,7 +133,7 @@ class ReplicaKernel:
             reference, rates = if_tuning(new, (reference, rates))
             tunings[name] = Tuning(reference, block_length, rates, guide)
         split = replica.split
-        if tunings and self._moves.steps and self._num_moves is None:
+        if tunings and self._moves.is_compiled and self._num_moves is None:
             demand = self._demand(replica, cost)
             split = warmup.adapted_split(split, replica.hmc.num_steps, demand, phase.rate)
         return replica._replace(
@@ -147,7 +147,7 @@ class ReplicaKernel:
         tunings = replica.tuning.values()
         tour_moves_all = (
             self._moves.moves_lengths
-            and replica.hmc.z.keys() == replica.tuning.keys()
+            and replica.hmc.z.keys() == replica.context.units.keys()
             and all(num_ends(tuning.reference) > 2 for tuning in tunings)
         )
         num_blocks = 1 / jnp.array([tuning.block_length for tuning in tunings]).min()

@@ -15,12 +15,10 @@ from numpyro.infer.gibbs import subsample_plate_sizes
 
 from numpyro_phylo.compiled.arrays import is_concrete
 from numpyro_phylo.distributions.phylo_ctmc import NOT_REVERSIBLE
-from numpyro_phylo.mcmc.first_trees import any_tree, first_tree, given_trees, within_bounds
+from numpyro_phylo.mcmc.first_trees import Clues, any_tree, first_tree, given_trees, within_bounds
 from numpyro_phylo.mcmc.state import Point
-from numpyro_phylo.target.coordinates import Unit
 from numpyro_phylo.target.model import Context, Model, Values
 from numpyro_phylo.target.sites import Site, Trace, is_latent, is_latent_tree, unwrap
-from numpyro_phylo.target.surrogate import find_partitions
 from numpyro_phylo.trees.tree import Tree
 
 _MAX_TRIES = 100
@@ -58,53 +56,51 @@ def find_start(rng_key: Array, model: Model, wishes: Wishes) -> Start:
 
 def _attempt(model: Model, wishes: Wishes, rng_key: Array, number: Array) -> Start:
     site_key, tree_key = random.split(random.fold_in(rng_key, number))
-    trees: dict[str, Tree] = {}
-    has_dated_tree: list[bool] = []
 
-    def choose(site: Site) -> Any:
-        name = site["name"]
-        if not is_latent(site):
-            return None
-        if is_latent_tree(site):
-            has_dated_tree.append(unwrap(site["fn"]).is_rooted)
-            return within_bounds(site, trees.get(name) or any_tree(site))
-        support = site["fn"].support
-        if name in wishes.unconstrained:
-            value = wishes.unconstrained[name]
-            return value if support.is_discrete else biject_to(support)(value)
-        value = (wishes.strategy or init_to_uniform)(site)
-        if wishes.strategy is None and any(has_dated_tree) and value is not None:
-            # Rates and times are seldom near one, so the prior is the better guide.
-            value = jnp.stack([init_to_median(site), init_to_sample(site), value])[number % 3]
-        if name in wishes.first_try and value is not None:
-            return jnp.where(number == 0, wishes.first_try[name], value)
-        return wishes.first_try.get(name, value)
+    def trace_with(trees: Values, is_dated: bool) -> Trace:
+        return model.trace_with(site_key, partial(_first_value, wishes, number, trees, is_dated))
 
     # A first run, on any trees, shows which data belong to each.
-    trace = model.trace_with(site_key, choose)
-    if any(has_dated_tree):
-        trace = model.trace_with(site_key, choose)
+    trace = trace_with({}, False)
+    names = [name for name, site in trace.items() if is_latent_tree(site)]
+    if is_dated := any(unwrap(trace[name]["fn"]).is_rooted for name in names):
+        trace = trace_with({}, True)
     if plates := subsample_plate_sizes(trace):
         raise ValueError(f"MCMC needs all the data, but the plates {list(plates)} are subsampled.")
-    given, units, is_reversible = given_trees(wishes.trees, trace), {}, jnp.array(True)
-    for i, name in enumerate(name for name, site in trace.items() if is_latent_tree(site)):
-        partitions = find_partitions(trace, name)
-        for partition in partitions:
+    given, trees, units, is_reversible = given_trees(wishes.trees, trace), {}, {}, jnp.array(True)
+    for i, name in enumerate(names):
+        clues = Clues.find(trace, name, given.get(name))
+        for partition in clues.partitions:
             is_reversible &= partition.evolution.substitution.is_reversible()
-        key = random.fold_in(tree_key, i)
-        trees[name], per_length = first_tree(key, trace[name], partitions, given.get(name), number)
-        units[name] = Unit(jnp.asarray(1 / (4 * per_length)), {}, {})
+        trees[name], unit = first_tree(random.fold_in(tree_key, i), clues, number)
+        units |= {} if unit is None else {name: unit}
 
-    trace = model.trace_with(site_key, choose)
+    trace = trace_with(trees, is_dated)
     values = {name: site["value"] for name, site in trace.items() if is_latent(site)}
     discrete = {name: values[name] for name in _discrete_sites(trace)}
-    context = Context({}, units, discrete, {})
-    for name in trees:
-        context = context.with_tree(name, values[name])
-    position = model.unconstrain(trace, context)
+    position, context = model.unconstrain(trace, Context({}, units, discrete, {}))
     energy, gradient = jax.value_and_grad(model.potential)(position, context)
     is_valid = jnp.isfinite(ravel_pytree((energy, gradient))[0]).all()
     return Start(Point(position, context, energy), gradient, values, is_valid, is_reversible)
+
+
+def _first_value(wishes: Wishes, number: Array, trees: Values, is_dated: bool, site: Site) -> Any:
+    name = site["name"]
+    if not is_latent(site):
+        return None
+    if is_latent_tree(site):
+        return within_bounds(site, trees.get(name) or any_tree(site))
+    support = site["fn"].support
+    if name in wishes.unconstrained:
+        value = wishes.unconstrained[name]
+        return value if support.is_discrete else biject_to(support)(value)
+    value = (wishes.strategy or init_to_uniform)(site)
+    if wishes.strategy is None and is_dated and value is not None:
+        # Rates and times are seldom near one, so the prior is the better guide.
+        value = jnp.stack([init_to_median(site), init_to_sample(site), value])[number % 3]
+    if name in wishes.first_try and value is not None:
+        return jnp.where(number == 0, wishes.first_try[name], value)
+    return wishes.first_try.get(name, value)
 
 
 def _discrete_sites(trace: Trace) -> list[str]:

@@ -35,7 +35,7 @@ class TreeNUTS(MCMCKernel):
     hold each tree site, and its total length under the site's name plus "_length".
 
     :param model: a NumPyro model.
-    :param moves: by default ``[Walker(), Regraft(), Jump()]``, without the jumps on a dated tree.
+    :param moves: by default ``[Walker(), Regraft(), Jump()]``.
     :param num_moves: steps of the walker's tour in an iteration, all accepted or rejected as one
         block. By default warm-up sets the steps and the length of the blocks.
     :param init_tree: where every chain starts, or a dict from site names to trees. Any rooting,
@@ -202,9 +202,9 @@ class TreeNUTS(MCMCKernel):
         @jax.jit
         def refreshed(state: TreeNUTSState) -> TreeNUTSState:
             values = {name.removeprefix(_PRIVATE): value for name, value in state.z.items()}
-            hmc = state.hmc._replace(z=model.unconstrain(model.trace(values), state.context))
-            hmc = self._kernel(model).nuts.refreshed(hmc, state.context)
-            return state._replace(replica=state.replica._replace(hmc=hmc))
+            position, context = model.unconstrain(model.trace(values), state.context)
+            hmc = self._kernel(model).nuts.refreshed(state.hmc._replace(z=position), context)
+            return state._replace(replica=state.replica._replace(hmc=hmc, context=context))
 
         return refreshed(state)
 

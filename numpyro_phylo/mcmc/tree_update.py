@@ -6,12 +6,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax, random
 
+from numpyro_phylo.distributions.clocks import RateChanges
 from numpyro_phylo.mcmc.moves import MoveSet
 from numpyro_phylo.mcmc.state import Point, Tally, Tuning
 from numpyro_phylo.mcmc.tuning import Phase
-from numpyro_phylo.target.model import Model, coordinates_of
-from numpyro_phylo.target.priors import height_table, length_table
-from numpyro_phylo.target.sites import unwrap
+from numpyro_phylo.target.model import Model, Values, coordinates_of, with_tree
+from numpyro_phylo.target.priors import HeightTable, height_table, length_table
+from numpyro_phylo.target.relations import calibrations_on, clade_table, rate_changes_on, rate_table
+from numpyro_phylo.target.sites import Trace, unwrap
 from numpyro_phylo.target.surrogate import (
     Partition,
     UnseenSites,
@@ -36,23 +38,34 @@ def information(partitions: list[Partition], typical_length: Any) -> Any:
 
 
 class TreeSite(NamedTuple):
-    """One tree of a model, as moves see it."""
+    """One tree of a model, as moves see it. They keep the rates of its `clocks` as they are."""
 
     model: Model
     name: str
     coordinates: Any
+    clocks: dict[str, RateChanges]
 
     def tree_at(self, point: Point) -> Tree:
         return self._built(point)[0]
 
+    def log_rates(self, point: Point) -> Values:
+        tree = self.tree_at(point)
+        return {k: clock.log_rates(point.position[k], tree) for k, clock in self.clocks.items()}
+
+    def deviations_on(self, tree: Tree, point: Point) -> Values:
+        return {k: self.clocks[k].deviations(x, tree) for k, x in self.log_rates(point).items()}
+
     def moved(self, point: Point, tree: Tree) -> Point:
-        position = point.position | {self.name: self.coordinates.of(tree)}
-        context = point.context.with_tree(self.name, tree)
+        position = point.position | self.deviations_on(tree, point)
+        position, context = with_tree(position, point.context, self.name, self.coordinates, tree)
         return Point(position, context, self.model.potential(position, context))
 
     def log_density(self, point: Point) -> Array:
-        """π, by branch length or height and not by coordinate."""
-        return -point.potential_energy - self._built(point)[1]
+        """π, by branch length or height and by log rate, and not by coordinate."""
+        tree, log_jacobian = self._built(point)
+        for name, clock in self.clocks.items():
+            log_jacobian += clock.log_jacobian(point.position[name], tree)
+        return -point.potential_energy - log_jacobian
 
     def _built(self, point: Point) -> tuple[Tree, Array]:
         return self.coordinates.tree(point.position[self.name], *point.context.frame(self.name))
@@ -76,20 +89,37 @@ class Surrogate:
     """It is traced at a fixed reference tree, so it does not depend on the current one."""
 
     def __init__(self, model: Model, name: str, point: Point, reference: Tree) -> None:
-        trace = model.trace(model.constrain(point.position, point.context, {name: reference}))
+        def trace_with(changes: Values) -> Trace:
+            position = point.position | changes
+            return model.trace(model.constrain(position, point.context, {name: reference}))
+
+        trace = trace_with({})
+        # Moves change the deviations of inherited rates, so nothing may depend on the current ones.
+        if clocks := rate_changes_on(trace, name):
+            trace = trace_with({k: jnp.zeros(reference.num_branches) for k in clocks})
         coordinates = coordinates_of(trace[name], point.position, point.context)
-        self.site, self.partitions = (
-            TreeSite(model, name, coordinates),
-            find_partitions(trace, name),
-        )
+        self.site = TreeSite(model, name, coordinates, rate_changes_on(trace, name))
+        if clocks:
+            trace = trace_with(self.site.deviations_on(reference, point))
+        self.partitions = find_partitions(trace, name)
         self.prior: Any
         if isinstance(reference, TimeTree):
-            self.prior = height_table(trace[name], shared_branch_rates(self.partitions, reference))
+            self.prior = self._height_table(trace, point)
         else:
             self.prior = length_table(trace[name])
         self.prior_proposal = getattr(unwrap(trace[name]["fn"]), "propose", None)
         for power in point.context.powers(of_alignment=True):
             self.partitions = [p._replace(weights=p.weights * power) for p in self.partitions]
+
+    def _height_table(self, trace: Trace, point: Point) -> HeightTable:
+        site, powers = trace[self.site.name], point.context.powers(of_alignment=False)
+        clocks = [(self.site.clocks[k], x) for k, x in self.site.log_rates(point).items()]
+        return height_table(
+            site,
+            shared_branch_rates(self.partitions, site["value"]),
+            clade_table(calibrations_on(trace, self.site.name), *powers),
+            rate_table(clocks, site["value"].num_nodes),
+        )
 
 
 def take_blocks(

@@ -57,12 +57,12 @@ class UnrootedCoordinates(NamedTuple):
     taxa: tuple[str, ...]
     lengths: LengthCoordinates
 
-    def tree(self, x: Array, parent: Array, tips: None) -> tuple[Tree, Array]:
+    def tree(self, x: Array, parent: Array, spacing: None) -> tuple[Tree, Array]:
         """With the log of the Jacobian."""
         return Tree(parent, self.lengths.lengths(x), self.taxa), self.lengths.log_jacobian(x)
 
-    def of(self, tree: Tree) -> Array:
-        return self.lengths.of(tree.branch_lengths)
+    def of(self, tree: Tree) -> tuple[Array, None]:
+        return self.lengths.of(tree.branch_lengths), None
 
 
 def in_larger_unit(x: Array, factor: Array) -> Array:

@@ -8,7 +8,7 @@ from jax import Array, lax, nn
 
 from numpyro_phylo.distributions.time_tree_distribution import TimeTreeDistribution
 from numpyro_phylo.target.warps import Warp
-from numpyro_phylo.trees.traversal import reduce_subtrees
+from numpyro_phylo.trees.traversal import oldest_tips, reduce_subtrees
 
 
 class HeightCoordinates:
@@ -37,8 +37,7 @@ class HeightCoordinates:
 
     def _inner_heights(self, x: Array) -> tuple[Array, Array]:
         parent, highest, (times, jumps) = self._parent, self._prior.highest, self._prior.steps()
-        oldest_tips = np.pad(self._lowest, (0, len(self._lowest) - 1))
-        floors = -reduce_subtrees(parent, jnp.asarray(-oldest_tips), "min")
+        floors = oldest_tips(parent, jnp.asarray(self._lowest))
         if not len(times):
             return self._by_ratios(x, floors, highest)
         warp = Warp.cancelling(times, jumps)

@@ -14,8 +14,7 @@ from numpyro.primitives import Messenger
 from numpyro_phylo.distributions.branch_lengths import length_bounds
 from numpyro_phylo.target.coordinates import LengthCoordinates, UnrootedCoordinates
 from numpyro_phylo.target.gaps import GapCoordinates
-from numpyro_phylo.target.sites import Site, Trace, alignments_of, is_latent, unwrap
-from numpyro_phylo.trees.time_tree import TimeTree
+from numpyro_phylo.target.sites import Site, Trace, alignments_of, is_latent, is_latent_tree, unwrap
 from numpyro_phylo.trees.tree import Tree
 
 Values = dict[str, Any]
@@ -27,20 +26,15 @@ class Context(NamedTuple):
     """What stays fixed while the continuous values move, mostly by site name."""
 
     parents: Values
-    units: Values  # Each tree's `Unit`.
+    units: Values  # Each unrooted tree's `Unit`.
     discrete: Values
-    tips: Values  # The heights of each dated tree's.
+    spacings: Values  # Each dated tree's `Spacing`.
     power: Any = None  # What the probabilities of observed sites are raised to, if anything.
     alignment_power: Any = None  # A further power for the alignments alone.
 
-    def with_tree(self, name: str, tree: Tree) -> "Context":
-        tips = {name: tree.heights[: len(tree.taxa)]} if isinstance(tree, TimeTree) else {}
-        parents = self.parents | {name: jax.numpy.asarray(tree.parent)}
-        return self._replace(parents=parents, tips=self.tips | tips)
-
     def frame(self, name: str) -> tuple[Array, Any]:
         """What a tree has besides its coordinates."""
-        return self.parents[name], self.tips.get(name)
+        return self.parents[name], self.spacings.get(name)
 
     def powers(self, of_alignment: bool) -> list[Any]:
         found = (self.power, self.alignment_power) if of_alignment else (self.power,)
@@ -48,11 +42,21 @@ class Context(NamedTuple):
 
 
 def coordinates_of(site: Site, position: Values, context: Context) -> Any:
-    prior, unit = unwrap(site["fn"]), context.units[site["name"]].at(position)
+    prior = unwrap(site["fn"])
     if prior.is_rooted:
-        return GapCoordinates(prior, LengthCoordinates(unit, 0.0, None))
+        return GapCoordinates(prior)
+    unit = context.units[site["name"]].at(position)
     lengths = LengthCoordinates(unit, *length_bounds(prior.length_support))
     return UnrootedCoordinates(prior.taxa, lengths)
+
+
+def with_tree(
+    position: Values, context: Context, name: str, coordinates: Any, tree: Tree
+) -> tuple[Values, Context]:
+    x, spacing = coordinates.of(tree)
+    parents = context.parents | {name: jax.numpy.asarray(tree.parent)}
+    spacings = context.spacings | ({} if spacing is None else {name: spacing})
+    return position | {name: x}, context._replace(parents=parents, spacings=spacings)
 
 
 class _Heated(Messenger):
@@ -104,16 +108,19 @@ class Model:
         values = constrain_fn(model, (), {}, others)
         return values | {name: tree for name, (tree, _) in built.items()} | context.discrete
 
-    def unconstrain(self, trace: Trace, context: Context) -> Values:
+    def unconstrain(self, trace: Trace, context: Context) -> tuple[Values, Context]:
+        trees = [name for name, site in trace.items() if is_latent_tree(site)]
         position = {
             name: biject_to(site["fn"].support).inv(site["value"])
             for name, site in trace.items()
-            if is_latent(site) and name not in context.parents | context.discrete
+            if is_latent(site) and name not in [*trees, *context.discrete]
         }
-        for name in context.parents:
+        for name in trees:
             coordinates = coordinates_of(trace[name], position, context)
-            position[name] = coordinates.of(trace[name]["value"])
-        return position
+            position, context = with_tree(
+                position, context, name, coordinates, trace[name]["value"]
+            )
+        return position, context
 
     def _potential(self, position: Values, context: Context) -> Array:
         model, others, built = self._with_trees(position, context, {})

@@ -32,7 +32,11 @@ class HeightTable(NamedTuple):
     lowest_tips: Any
     highest_tips: Any
     rates: Any  # Of the branch above each node, relative to the partitions' clock rates.
+    pair_rates: Any  # What multiplies the intensity, by the number of coalescences so far.
+    clades: Any  # These two are in `relations`.
+    changes: Any
     heights: Any = None  # Of the tree that a block starts from.
+    order: Any = None  # Its nodes, by height.
 
 
 def length_table(site: Site) -> LengthTable:
@@ -40,21 +44,20 @@ def length_table(site: Site) -> LengthTable:
     lowest, highest = length_bounds(prior.length_support)
     highest = np.inf if highest is None else highest
     grid = jnp.clip(np.exp(LOG_GRID), lowest * (1 + 1e-12), highest * (1 - 1e-12))
-    terms = LengthTerms(*(_finite(term) * weight_of(site) for term in prior.length_terms(grid)))
+    terms = LengthTerms(*(finite(term) * weight_of(site) for term in prior.length_terms(grid)))
     return LengthTable(terms, jnp.asarray(lowest, float), jnp.asarray(highest, float))
 
 
-def height_table(site: Site, rates: Any) -> HeightTable:
+def height_table(site: Site, rates: Any, clades: Any, changes: Any) -> HeightTable:
     """The site's value is the reference tree."""
     prior, reference = unwrap(site["fn"]), site["value"]
-    prior = prior.as_if_on(reference)
     grid, steps = reference.root_height * _HEIGHT_GRID, prior.steps()[0]
     if len(steps):
         beside = jnp.append(steps, steps * (1 + 1e-12))
         grid = jnp.sort(jnp.append(grid, jnp.clip(beside, grid[1] / 2, grid[-2])))
     *by_node, in_cells = prior.height_terms(grid)
     in_cells = jnp.clip(jnp.nan_to_num(in_cells), 0.0, _MOST_INTENSITY_IN_A_CELL)
-    terms = *map(_finite, by_node), jnp.append(0.0, in_cells.cumsum())
+    terms = *map(finite, by_node), jnp.append(0.0, in_cells.cumsum())
     lowest_tips, highest_tips = prior.tips.height_bounds
     return HeightTable(
         HeightTerms(*(term * weight_of(site) for term in terms)),
@@ -64,10 +67,13 @@ def height_table(site: Site, rates: Any) -> HeightTable:
         lowest_tips,
         highest_tips,
         jnp.append(rates, 1.0),
+        prior.pair_rates(),
+        clades,
+        changes,
     )
 
 
-def _finite(term: Array) -> Array:
+def finite(term: Array) -> Array:
     """The surrogate must be positive wherever the prior is, also between grid points."""
     floor = jnp.where(jnp.isfinite(term), term, 0.0).min()
     return jnp.where(jnp.isfinite(term), term, floor)

@@ -81,17 +81,18 @@ class TimeTree(Tree):
 
     def has_clade(self, names: Iterable[str]) -> Array:
         """Whether some node is the ancestor of these taxa and of no others."""
-        return self._common_ancestor(names)[1]
+        return self.common_ancestor(names)[1]
 
     def mrca_height(self, names: Iterable[str]) -> Array:
         """The height of the most recent common ancestor of these taxa."""
-        node = self._common_ancestor(names)[0]
+        node = self.common_ancestor(names)[0]
         return jnp.take_along_axis(jnp.asarray(self.heights), node[..., None], axis=-1)[..., 0]
 
     def mrca_date(self, names: Iterable[str]) -> Array:
         return self.present - self.mrca_height(names)
 
-    def _common_ancestor(self, names: Iterable[str]) -> tuple[Array, Array]:
+    def common_ancestor(self, names: Iterable[str]) -> tuple[Array, Array]:
+        """The number of the most recent one, and whether it is the ancestor of no other taxa."""
         counted = np.zeros((self.num_nodes, 2), dtype=np.int32)
         counted[find_taxa(names, self.taxa, self.source), 0] = counted[: len(self.taxa), 1] = 1
         if not counted[:, 0].any():

@@ -26,6 +26,11 @@ def reduce_subtrees(parent: Array, values: Array, how: Literal["add", "min"] = "
     return lax.fori_loop(0, len(parent).bit_length(), double, (values, _ancestors(parent)))[0]
 
 
+def oldest_tips(parent: Array, tips: Array) -> Array:
+    """For each node of a dated tree, the greatest height of a tip below it."""
+    return -reduce_subtrees(parent, -jnp.pad(tips, (0, len(parent) - len(tips))), "min")
+
+
 def postorder(parent: Array) -> Array:
     """The nodes other than the root, children before parents."""
     sizes = reduce_subtrees(parent, jnp.ones_like(parent))

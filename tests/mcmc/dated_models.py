@@ -62,6 +62,20 @@ def traits_and_calibration():
     numpyro.factor("fossil", dist.Normal(1.5, 0.5).log_prob(tree.mrca_height(["a", "c"])))
 
 
+def calibrated():
+    tree = numpyro.sample("tree", phylo.Coalescent(VAGUE, phylo.Skyline([0.5, 2.0, 0.8])))
+    phylo.monophyly("ingroup", tree, ["a", "b", "d"])
+    phylo.calibration("fossil", tree, ["a", "c"], dist.Uniform(1.2, 3.0))
+    phylo.calibration("split", tree, ["b", "d"], date=dist.Normal(2018.8, 0.4))
+
+
+def inherited_rates():
+    tree = numpyro.sample("tree", phylo.Coalescent(VAGUE, 1.0))
+    sigma = numpyro.sample("sigma", dist.LogNormal(-0.5, 0.3))
+    drifting = phylo.autocorrelated_clock("drifting", tree, 0.15, sigma)
+    small_models.observe(tree, clock_rate=drifting * phylo.local_clocks("local", tree, 1.0, 0.2))
+
+
 def features(values):
     """Of one draw: each clade, each ranked height, each date, and the other sites."""
     tree = values["tree"]

@@ -12,13 +12,13 @@ from numpyro_phylo.compiled.language import by_reference, compiled
 from numpyro_phylo.mcmc.state import Tally
 from numpyro_phylo.mcmc.tour import links, partials, places, steps
 from numpyro_phylo.mcmc.tour.clades import index_memory, taxon_keys
-from numpyro_phylo.mcmc.tour.dated import ORIGIN, Clock, clock_memory
-from numpyro_phylo.mcmc.tour.geometry import either
+from numpyro_phylo.mcmc.tour.dated import Clock, clock_memory
 from numpyro_phylo.mcmc.tour.guide import Guide, notes_memory, record
-from numpyro_phylo.mcmc.tour.jump import region_memory
 from numpyro_phylo.mcmc.tour.messages import Messages, ledger_memory
 from numpyro_phylo.mcmc.tour.packing import Buffers, Packed
+from numpyro_phylo.mcmc.tour.region import region_memory
 from numpyro_phylo.mcmc.tour.scout import scout
+from numpyro_phylo.mcmc.tour.timeline import ORIGIN, timeline_memory
 from numpyro_phylo.mcmc.tour.walk import Walk, sweep_length
 from numpyro_phylo.target.priors import HeightTable, LengthTable
 from numpyro_phylo.trees.time_tree import TimeTree
@@ -52,6 +52,7 @@ class _Memory(NamedTuple):
     region: Any
     notes: Any
     clock: Any
+    timeline: Any
 
 
 def run_block(
@@ -65,8 +66,10 @@ def run_block(
     (prior, packed, buffers), given = surrogate, (tree.parent, tree.branch_lengths)
     if isinstance(tree, TimeTree):
         assert isinstance(prior, HeightTable)
-        prior, given = prior._replace(heights=tree.heights), _under_origin(tree, prior.rates[:-1])
+        prior = prior._replace(heights=tree.heights, order=jnp.argsort(tree.heights))
+        given = _under_origin(tree, prior.rates[:-1])
     size = len(given[0])
+    dated_size = size if isinstance(tree, TimeTree) else 0
     memory = _Memory(
         links.links_memory(size),
         buffers,
@@ -76,7 +79,8 @@ def run_block(
         places.places_memory(size),
         region_memory(),
         notes_memory(size),
-        clock_memory(size if isinstance(tree, TimeTree) else 0),
+        clock_memory(dated_size),
+        timeline_memory(dated_size),
     )
     kinds = (size, np.int32), (size, np.float64), (1, np.float64)
     result = tuple(jax.ShapeDtypeStruct((length,), dtype) for length, dtype in kinds)
@@ -104,21 +108,6 @@ def _by_labels(clock: Clock, old: TimeTree) -> TimeTree:
 
 
 @compiled
-def _scout_from(walk: Any, notes: Any, given: Any, count: int) -> None:
-    for _ in range(count):
-        steps.start(walk, given[0], given[1])
-        scout(walk, notes)
-
-
-@compiled
-def _stay(walk: Any, notes: Any, given: Any, count: int) -> None:
-    """Scouts serve jumps, which dated trees lack."""
-
-
-_send_scouts = either(_scout_from, _stay)
-
-
-@compiled
 def _run_block(
     seed: Any,
     given: Any,
@@ -142,6 +131,7 @@ def _run_block(
             messages=by_reference(messages),
             prior=by_reference(prior),
             clock=by_reference(memory.clock),
+            timeline=by_reference(memory.timeline),
             guide=by_reference(guide),
             places=by_reference(memory.places),
             region=by_reference(memory.region),
@@ -160,7 +150,9 @@ def _run_block(
     partials.reset(pool)
     places.reset(walk.places)
 
-    _send_scouts(walk, notes, given, plan.num_scouts)
+    for _ in range(plan.num_scouts):
+        steps.start(walk, parent, lengths)
+        scout(walk, notes)
     steps.start(walk, parent, lengths)
     walk.is_learning, tally = plan.is_learning, by_reference(counts)
     for _ in range(plan.num_steps):

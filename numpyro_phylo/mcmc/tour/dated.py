@@ -12,15 +12,14 @@ import numpy as np
 
 from numpyro_phylo.compiled import random
 from numpyro_phylo.compiled.language import compiled, inlined
-from numpyro_phylo.compiled.memory import filled, lanes, vectors_of
-from numpyro_phylo.compiled.vectors import maximum, sum_lanes
-from numpyro_phylo.mcmc.tour.links import NO_NODE, is_tip, length_between, set_length
+from numpyro_phylo.mcmc.tour import timeline
+from numpyro_phylo.mcmc.tour.links import NO_NODE, length_between, other_neighbours, set_length
 from numpyro_phylo.mcmc.tour.messages import forget, send
 from numpyro_phylo.mcmc.tour.partials import rescale
+from numpyro_phylo.mcmc.tour.relations import has_relations, rate_changes, relations
+from numpyro_phylo.mcmc.tour.timeline import ORIGIN, locate, node_prior, read, set_height
 
-ORIGIN = 0
 _STEM, _JOINT = 0, 1
-_PADDING = 8
 
 
 class Clock(NamedTuple):
@@ -30,28 +29,23 @@ class Clock(NamedTuple):
     rates: Any
     labels: Any  # Its number in the `TimeTree`, plus one. Rates go with labels.
     up: Any  # Its parent.
-    levels: Any  # The coalescent intensity at its height.
-    signs: Any  # What it does to the number of lineages, back in time.
+    marks: Any  # Scratch for calibrations.
     pruned: Any  # The stem and the joint of a regraft.
 
 
 def clock_memory(num_nodes: int) -> Clock:
-    size = num_nodes + -num_nodes % _PADDING
-    real, whole = (jax.ShapeDtypeStruct((size,), dtype) for dtype in (np.float64, np.int64))
-    return Clock(real, real, whole, whole, real, real, jax.ShapeDtypeStruct((2,), np.int64))
+    real, whole = (jax.ShapeDtypeStruct((num_nodes,), dtype) for dtype in (np.float64, np.int64))
+    return Clock(real, real, whole, whole, whole, jax.ShapeDtypeStruct((2,), np.int64))
 
 
 @compiled
 def begin(walk: Any, parent: Any) -> None:
     clock, prior = walk.clock, walk.prior
-    for node in range(len(clock.signs)):
-        clock.levels[node] = clock.signs[node] = 0.0
     for node in range(1, len(parent)):
-        clock.labels[node], clock.rates[node] = node, prior.rates[node - 1]
+        clock.labels[node], clock.rates[node], clock.marks[node] = node, prior.rates[node - 1], 0
         clock.up[node] = parent[node] if node < len(parent) - 1 else ORIGIN
-        clock.signs[node] = 1.0 if is_tip(walk.links, node) else -1.0
-        set_height(walk, node, prior.heights[node - 1])
-    clock.heights[ORIGIN], clock.up[ORIGIN] = prior.highest, NO_NODE
+    clock.heights[ORIGIN], clock.up[ORIGIN], clock.marks[ORIGIN] = prior.highest, NO_NODE, 0
+    timeline.fill(walk)
 
 
 @inlined
@@ -82,48 +76,6 @@ def resend(walk: Any, spare: int, sender: int, receiver: int, length: float) -> 
     return buffer
 
 
-@compiled
-def _locate(grid: Any, height: float) -> tuple[int, float]:
-    """The cell, and the share of the way along it. Beyond the ends, the lines go on."""
-    cell, size = 0, len(grid) - 1
-    while size > 1:
-        half = size // 2
-        cell += half * (grid[cell + half] <= height)
-        size -= half
-    return cell, (height - grid[cell]) / (grid[cell + 1] - grid[cell])
-
-
-@inlined
-def _read(table: Any, at: tuple[int, float]) -> float:
-    return table[at[0]] + at[1] * (table[at[0] + 1] - table[at[0]])
-
-
-@compiled
-def set_height(walk: Any, node: int, height: float) -> None:
-    walk.clock.heights[node] = height
-    walk.clock.levels[node] = _read(walk.prior.terms.intensity, _locate(walk.prior.grid, height))
-
-
-@compiled
-def node_prior(walk: Any, node: int, height: float, above: int) -> float:
-    """The part of the log prior that depends on this node's height, were it under `above`.
-
-    A coalescent's pairs give ± ∫ k dΛ up to that height, where k counts lineages without the node.
-    """
-    clock, terms, at = walk.clock, walk.prior.terms, _locate(walk.prior.grid, height)
-    level = _read(terms.intensity, at)
-    levels, signs = vectors_of(clock.levels), vectors_of(clock.signs)
-    areas = filled(levels, 0.0)
-    for i in range(len(clock.levels) // lanes(levels)):
-        areas += signs[i] * maximum(level - levels[i], 0.0)
-    own = clock.signs[node] * max(level - clock.levels[node], 0.0)
-    pairs = clock.signs[node] * (sum_lanes(areas) - own)
-    if is_tip(walk.links, node):
-        return _read(terms.tip, at) + pairs
-    root = _read(terms.root, at) if above == ORIGIN else 0.0
-    return _read(terms.inner, at) + root + pairs + level
-
-
 # Regrafts. A place is a height on a branch, above the stem.
 
 
@@ -141,11 +93,11 @@ def _exchange_labels(clock: Any, one: int, other: int) -> None:
 
 
 @compiled
-def detach(walk: Any, stem: int, joint: int) -> float:
-    clock, (one, other) = walk.clock, walk.places.ends[0]
+def detach(walk: Any, stem: int, joint: int, place: int) -> float:
+    clock, (one, other) = walk.clock, walk.places.ends[place]
     below, above = (other, one) if clock.up[joint] == one else (one, other)
     clock.pruned[_STEM], clock.pruned[_JOINT], clock.up[below] = stem, joint, above
-    walk.places.heights[0] = clock.heights[joint]
+    walk.places.heights[place] = clock.heights[joint]
     if above == ORIGIN:
         _exchange_labels(clock, joint, below)
     return length_above(walk, below, clock.heights[below], above)
@@ -158,7 +110,7 @@ def attach(walk: Any, place: int) -> None:
     clock.up[below], clock.up[joint] = joint, above
     if above == ORIGIN:
         _exchange_labels(clock, joint, below)
-    if place:
+    if height != clock.heights[joint]:
         set_height(walk, joint, height)
         set_length(walk.links, stem, joint, length_up_to(walk, stem, height))
         forget(walk.messages, stem)
@@ -172,18 +124,23 @@ def _lowest(walk: Any, below: int) -> float:
 @compiled
 def draw_place(walk: Any, place: int) -> bool:
     """Uniform on a branch, and exponential above the root."""
-    clock, places, (below, above) = walk.clock, walk.places, _ordered(walk, place)
-    lowest, highest, joint = _lowest(walk, below), clock.heights[above], clock.pruned[_JOINT]
+    below, above = _ordered(walk, place)
+    lowest, share = _lowest(walk, below), random.uniform(walk.rng)
     if above == ORIGIN:
-        height = lowest - walk.prior.root_scale * math.log(random.uniform(walk.rng))
-    else:
-        height = lowest + (highest - lowest) * random.uniform(walk.rng)
+        return set_place(walk, place, lowest - walk.prior.root_scale * math.log(share))
+    return set_place(walk, place, lowest + (walk.clock.heights[above] - lowest) * share)
+
+
+@compiled
+def set_place(walk: Any, place: int, height: float) -> bool:
+    clock, places, (below, above) = walk.clock, walk.places, _ordered(walk, place)
+    joint = clock.pruned[_JOINT]
     rate = clock.rates[joint if above == ORIGIN else below]
     side = int(places.ends[place, 0] == above)
     places.pieces[place, side] = (height - clock.heights[below]) * rate
     places.pieces[place, 1 - side] = length_above(walk, joint, height, above)
     places.heights[place] = height
-    return lowest < height < highest
+    return _lowest(walk, below) < height < clock.heights[above]
 
 
 @compiled
@@ -200,9 +157,33 @@ def log_jacobian(walk: Any, place: int) -> float:
 def place_prior(walk: Any, place: int) -> float:
     above, root = _ordered(walk, place)[1], walk.links.neighbours[ORIGIN, 0]
     prior = node_prior(walk, walk.clock.pruned[_JOINT], walk.places.heights[place], above)
+    if has_relations(walk):
+        prior += _place_relations(walk, place)
     if above == ORIGIN:
         return prior
-    return prior + _read(walk.prior.terms.root, _locate(walk.prior.grid, walk.clock.heights[root]))
+    return prior + read(walk.prior.terms.root, locate(walk.prior.grid, walk.clock.heights[root]))
+
+
+@compiled
+def _place_relations(walk: Any, place: int) -> float:
+    clock, (below, above) = walk.clock, _ordered(walk, place)
+    stem, joint = clock.pruned[_STEM], clock.pruned[_JOINT]
+    height, without = clock.heights[joint], rate_changes(walk, (below,))
+    clock.up[below], clock.up[joint], clock.heights[joint] = (
+        joint,
+        above,
+        walk.places.heights[place],
+    )
+    if above != ORIGIN:
+        total = relations(walk, (stem, joint, below)) - without
+    else:  # The old root gets a rate, from which its children's now change.
+        children = other_neighbours(walk.links, below, ORIGIN)
+        total = -rate_changes(walk, children)
+        _exchange_labels(clock, joint, below)
+        total += relations(walk, (stem, joint, below)) + rate_changes(walk, children)
+        _exchange_labels(clock, joint, below)
+    clock.up[below], clock.heights[joint] = above, height
+    return total
 
 
 @compiled

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 from numpyro_phylo.compiled import random
 from numpyro_phylo.compiled.language import compiled
 from numpyro_phylo.mcmc.tour import dated
-from numpyro_phylo.mcmc.tour.dated import length_above, length_up_to, node_prior, resend
+from numpyro_phylo.mcmc.tour.dated import length_above, length_up_to, resend
 from numpyro_phylo.mcmc.tour.links import is_tip, join, other_neighbours, set_length, slot_of
 from numpyro_phylo.mcmc.tour.messages import key_behind, store
 from numpyro_phylo.mcmc.tour.partials import carry, score
+from numpyro_phylo.mcmc.tour.relations import has_relations, relations
+from numpyro_phylo.mcmc.tour.timeline import ORIGIN, node_prior, set_height
 from numpyro_phylo.mcmc.tour.walk import (
     ACCEPTED,
     NO_PROPOSAL,
@@ -28,7 +30,7 @@ class NarrowExchange(NamedTuple):
     @compiled
     def attempt(walk: Any, _: Any) -> int:
         links, clock, (node, above) = walk.links, walk.clock, dated.lower_and_upper(walk)
-        if is_tip(links, node) or above == dated.ORIGIN:
+        if is_tip(links, node) or above == ORIGIN:
             return NO_PROPOSAL
         a, b = other_neighbours(links, node, above)
         c, d = other_neighbours(links, above, node)
@@ -40,9 +42,12 @@ class NarrowExchange(NamedTuple):
         if random.coin(walk.rng):
             new = lowest + (highest - lowest) * random.uniform(walk.rng)
             hastings = math.log((highest - lowest) / (highest - max(heights[a], heights[b])))
-            prior = node_prior(walk, node, new, above) - node_prior(walk, node, old, above)
         if not lowest < new < highest:
             return NO_PROPOSAL
+        if new != old:
+            prior = node_prior(walk, node, new, above) - node_prior(walk, node, old, above)
+        if has_relations(walk):
+            prior += _relations_gain(walk, (node, leaver, stayer, sibling), new)
 
         ledger = walk.messages.ledger
         coming = resend(walk, 1, sibling, above, length_up_to(walk, sibling, new))
@@ -57,7 +62,7 @@ class NarrowExchange(NamedTuple):
 
         count_split(walk, key_behind(walk.messages, a) ^ key_behind(walk.messages, b))
         if new != old:
-            dated.set_height(walk, node, new)
+            set_height(walk, node, new)
             set_length(links, node, above, length_above(walk, node, new, above))
             set_length(links, stayer, node, length_up_to(walk, stayer, new))
             store(walk.messages, 3, stayer, node)
@@ -66,6 +71,16 @@ class NarrowExchange(NamedTuple):
         _adopt(walk, 2, leaver, above, entered)
         keep_across(walk, 0, node, above)
         return ACCEPTED
+
+
+@compiled
+def _relations_gain(walk: Any, nodes: tuple[int, int, int, int], new: float) -> float:
+    clock, (node, leaver, _, sibling) = walk.clock, nodes
+    before, old, above = relations(walk, nodes), clock.heights[node], clock.up[node]
+    clock.heights[node], clock.up[leaver], clock.up[sibling] = new, above, node
+    after = relations(walk, nodes)
+    clock.heights[node], clock.up[leaver], clock.up[sibling] = old, node, above
+    return after - before
 
 
 @compiled

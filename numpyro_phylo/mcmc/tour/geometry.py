@@ -5,7 +5,7 @@ from typing import Any
 from numba.extending import overload
 
 from numpyro_phylo.compiled.language import INLINE
-from numpyro_phylo.mcmc.tour import dated, undated
+from numpyro_phylo.mcmc.tour import dated, jump_heights, jump_lengths, undated
 from numpyro_phylo.target.priors import HeightTable
 
 
@@ -25,7 +25,7 @@ def either(if_undated: Any, if_dated: Any) -> Any:
 begin = either(undated.do_nothing, dated.begin)
 #: (walk): the stem and the joint of a regraft.
 choose_side = either(undated.choose_side, dated.lower_and_upper)
-#: (walk, stem, joint): the length of the branch that is left, or NaN if there can be none.
+#: (walk, stem, joint, place): the length of the branch that is left, or NaN if there can be none.
 detach = either(undated.detach, dated.detach)
 #: (walk, place): finish once the joint is linked in.
 attach = either(undated.do_nothing, dated.attach)
@@ -39,3 +39,7 @@ place_prior = either(undated.place_prior, dated.place_prior)
 send_past_joint = either(undated.send_past_joint, dated.send_past_joint)
 #: (walk, spare, place, current buffer): the buffer with the subtree's message to a place.
 stem_message = either(undated.stem_message, dated.stem_message)
+#: (walk, size): set the lengths of a jump's other branches. The log prior ratio and log Jacobian.
+propose_jump = either(jump_lengths.propose, jump_heights.propose)
+#: (walk, size, is_accepted)
+settle_jump = either(jump_lengths.settle, jump_heights.settle)

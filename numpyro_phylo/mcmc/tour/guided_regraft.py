@@ -14,11 +14,8 @@ from numpyro_phylo.mcmc.tour import places as search
 from numpyro_phylo.mcmc.tour.guide import split_weight
 from numpyro_phylo.mcmc.tour.messages import key_behind, message
 from numpyro_phylo.mcmc.tour.walk import (
-    ACCEPTED,
     NO_PROPOSAL,
     REJECTED,
-    current_likelihood,
-    metropolis,
 )
 
 
@@ -36,17 +33,11 @@ class CladeGuidedRegraft(NamedTuple):
         if not place:
             search.put_back(walk, stem, joint)
             return REJECTED
-        prior = search.prior_gain(walk, place)
         hastings = geometry.log_jacobian(walk, place) - geometry.log_jacobian(walk, 0)
         hastings += (
             math.log(search.centre_ratio(walk, place, settings.radius)) - places.weights[place]
         )
-        search.put_at(walk, stem, joint, place)
-        if not metropolis(walk, current_likelihood(walk), prior, hastings):
-            search.take_back(walk, stem, joint, place)
-            return REJECTED
-        search.count_crossed_splits(walk, joint)
-        return ACCEPTED
+        return search.try_place(walk, stem, joint, place, hastings)
 
 
 @compiled
@@ -58,7 +49,8 @@ def _weigh_places(walk: Any, pruned: Any) -> int:
     search.open_beyond(walk, y, x, 0)
     while search.any_pending(walk):
         node, child, _, before = search.next_place(walk, count)
-        geometry.draw_place(walk, count)
+        if not geometry.draw_place(walk, count):
+            continue
         gained = split_weight(walk.guide, key_behind(walk.messages, child) ^ pruned)
         lost = split_weight(walk.guide, key_behind(walk.messages, node))
         weights[count] = weights[before] + math.log(gained / lost)

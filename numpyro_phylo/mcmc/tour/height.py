@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 from numpyro_phylo.compiled import random
 from numpyro_phylo.compiled.language import compiled
 from numpyro_phylo.mcmc.tour import dated
-from numpyro_phylo.mcmc.tour.dated import length_above, length_up_to, node_prior, resend
+from numpyro_phylo.mcmc.tour.dated import length_above, length_up_to, resend
 from numpyro_phylo.mcmc.tour.links import is_tip, other_neighbours, set_length
 from numpyro_phylo.mcmc.tour.messages import incoming, store
 from numpyro_phylo.mcmc.tour.partials import score
+from numpyro_phylo.mcmc.tour.relations import has_relations, relations
+from numpyro_phylo.mcmc.tour.timeline import ORIGIN, node_prior, set_height
 from numpyro_phylo.mcmc.tour.walk import ACCEPTED, NO_PROPOSAL, REJECTED, keep_across, metropolis
 
 # Where fewer changes than this are expected, any height in reach is worth proposing.
@@ -47,7 +49,7 @@ def _move_tip(walk: Any, tip: int, above: int) -> int:
 def _move_inner(walk: Any, node: int, above: int) -> int:
     heights, (left, right) = walk.clock.heights, other_neighbours(walk.links, node, above)
     lowest, hastings = max(heights[left], heights[right]), 0.0
-    if above == dated.ORIGIN:
+    if above == ORIGIN:
         hastings = random.normal(walk.rng) * random.log_uniform(walk.rng, 0.05, 3.0)
         new = lowest + (heights[node] - lowest) * math.exp(hastings)
     else:
@@ -81,8 +83,23 @@ def _propose(walk: Any, node: int, lowest: float, highest: float) -> float:
 def _accept(walk: Any, node: int, new: float, likelihood: float, hastings: float) -> bool:
     old, above = walk.clock.heights[node], walk.clock.up[node]
     prior = node_prior(walk, node, new, above) - node_prior(walk, node, old, above)
+    if has_relations(walk):
+        if is_tip(walk.links, node):
+            prior += _relations_gain(walk, (node,), new)
+        else:
+            left, right = other_neighbours(walk.links, node, above)
+            prior += _relations_gain(walk, (node, left, right), new)
     if not metropolis(walk, likelihood, prior, hastings):
         return False
-    dated.set_height(walk, node, new)
+    set_height(walk, node, new)
     set_length(walk.links, node, above, length_above(walk, node, new, above))
     return True
+
+
+@compiled
+def _relations_gain(walk: Any, nodes: Any, new: float) -> float:
+    heights, before = walk.clock.heights, relations(walk, nodes)
+    old, heights[nodes[0]] = heights[nodes[0]], new
+    after = relations(walk, nodes)
+    heights[nodes[0]] = old
+    return after - before

@@ -23,7 +23,14 @@ from numpyro_phylo.mcmc.tour.links import (
     slot_of,
 )
 from numpyro_phylo.mcmc.tour.messages import forget, key_behind, receiver_of
-from numpyro_phylo.mcmc.tour.walk import count_split, turn_messages
+from numpyro_phylo.mcmc.tour.walk import (
+    ACCEPTED,
+    REJECTED,
+    count_split,
+    current_likelihood,
+    metropolis,
+    turn_messages,
+)
 
 
 class Places(NamedTuple):
@@ -72,7 +79,7 @@ def cut_out(walk: Any, stem: int, joint: int, radius: int) -> bool:
     places.pieces[0, 1] = length_between(links, joint, y)
     if is_tip(links, x) and is_tip(links, y):
         return False
-    merged = geometry.detach(walk, stem, joint)
+    merged = geometry.detach(walk, stem, joint, 0)
     if math.isnan(merged):
         return False
     _bypass(walk, joint, 0, merged)
@@ -176,11 +183,17 @@ def put_at(walk: Any, stem: int, joint: int, place: int) -> None:
 
 
 @compiled
-def take_back(walk: Any, stem: int, joint: int, place: int) -> None:
-    """Undo `put_at`, on an unrooted tree."""
-    _bypass(walk, joint, place, walk.places.pieces[place, 0] + walk.places.pieces[place, 1])
+def try_place(walk: Any, stem: int, joint: int, place: int, hastings: float) -> int:
+    """Put the subtree there, and back again unless Metropolis-Hastings accepts."""
+    prior = prior_gain(walk, place)
+    put_at(walk, stem, joint, place)
+    if metropolis(walk, current_likelihood(walk), prior, hastings):
+        count_crossed_splits(walk, joint)
+        return ACCEPTED
+    _bypass(walk, joint, place, geometry.detach(walk, stem, joint, place))
     put_back(walk, stem, joint)
     _refresh(walk, joint, place)
+    return REJECTED
 
 
 @compiled
@@ -195,6 +208,8 @@ def _refresh(walk: Any, joint: int, place: int) -> None:
 def count_crossed_splits(walk: Any, joint: int) -> None:
     """After a move, the messages lead from the old place to the new over the changed splits."""
     x, y = walk.places.ends[0]
+    if receiver_of(walk.messages, x) == receiver_of(walk.messages, y):
+        return
     node = y if receiver_of(walk.messages, x) == y else x
     while node != joint:
         count_split(walk, key_behind(walk.messages, node))

@@ -4,8 +4,11 @@ import math
 from typing import Any
 
 from numpyro_phylo.compiled import random
-from numpyro_phylo.compiled.language import compiled
+from numpyro_phylo.compiled.language import compiled, inlined
+from numpyro_phylo.mcmc.tour.exchange import NarrowExchange
+from numpyro_phylo.mcmc.tour.geometry import either
 from numpyro_phylo.mcmc.tour.guide import record
+from numpyro_phylo.mcmc.tour.height import HeightStep
 from numpyro_phylo.mcmc.tour.interchange import Interchange
 from numpyro_phylo.mcmc.tour.length import LengthStep
 from numpyro_phylo.mcmc.tour.regraft import GibbsRegraft
@@ -40,4 +43,17 @@ def scout(walk: Any, notes: Any) -> None:
 @compiled
 def _sweep(walk: Any, rates: tuple[float, float, float]) -> None:
     for _ in range(sweep_length(walk)):
-        take_step(walk, (LengthStep(), Interchange(), GibbsRegraft(_RADIUS)), rates, None)
+        take_step(walk, _moves(walk), rates, None)
+
+
+@inlined
+def _undated_moves(walk: Any) -> Any:
+    return LengthStep(), Interchange(), GibbsRegraft(_RADIUS)
+
+
+@inlined
+def _dated_moves(walk: Any) -> Any:
+    return HeightStep(), NarrowExchange(), GibbsRegraft(_RADIUS)
+
+
+_moves = either(_undated_moves, _dated_moves)

@@ -17,8 +17,8 @@ def choose_side(walk: Any) -> tuple[int, int]:
 
 
 @inlined
-def detach(walk: Any, stem: int, joint: int) -> float:
-    merged = walk.places.pieces[0, 0] + walk.places.pieces[0, 1]
+def detach(walk: Any, stem: int, joint: int, place: int) -> float:
+    merged = walk.places.pieces[place, 0] + walk.places.pieces[place, 1]
     return merged if merged < walk.prior.highest else math.nan
 
 

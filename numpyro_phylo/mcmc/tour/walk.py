@@ -28,7 +28,8 @@ class Walk(NamedTuple):
     partials: Any
     messages: Any
     prior: Any
-    clock: Any  # Empty unless the tree is dated.
+    clock: Any  # These two are empty unless the tree is dated.
+    timeline: Any
     guide: Any
     places: Any
     region: Any
@@ -102,7 +103,7 @@ def count_split(walk: Any, key: Any) -> None:
 
 
 @compiled
-def _interpolate(table: Any, length: float) -> float:
+def interpolate(table: Any, length: float) -> float:
     """Below the grid the line goes on, since densities near zero are mostly powers."""
     position = (math.log(length if length > 1e-300 else 1e-300) - _FIRST) / _SPACING
     position = min(position, len(table) - 1.0)
@@ -115,11 +116,11 @@ def branch_prior(walk: Any, ends_in_tip: bool, length: float) -> float:
     """The prior's term for a branch of this length."""
     if not walk.prior.lowest < length < walk.prior.highest:
         return -math.inf
-    return _interpolate(walk.prior.terms.tip if ends_in_tip else walk.prior.terms.inner, length)
+    return interpolate(walk.prior.terms.tip if ends_in_tip else walk.prior.terms.inner, length)
 
 
 @compiled
 def total_prior_gain(walk: Any, change: float) -> float:
     """How much the prior's term for the total length gains if that changes by so much."""
     table = walk.prior.terms.total
-    return _interpolate(table, walk.total_length + change) - _interpolate(table, walk.total_length)
+    return interpolate(table, walk.total_length + change) - interpolate(table, walk.total_length)
