@@ -1,6 +1,7 @@
 """NumPyro's NUTS on all continuous values, with the topologies held fixed."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -21,6 +22,9 @@ _NOT_FOR_INIT_KERNEL = {"model", "potential_fn", "kinetic_fn", "init_strategy"}
 _LARGEST_UNIT = 1e12
 _MASS_FIELDS = "inverse_mass_matrix", "mass_matrix_sqrt", "mass_matrix_sqrt_inv"
 _EARLY_STEPS, _STEPS_PER_FIT = 32, 4
+_SHARE_INSIDE = 0.7
+# A dated model starts far from its scales, and short trajectories teach the metric as much.
+_DEPTH, _DATED_DEPTHS = 10, (6, 10)
 
 
 class NUTSStep:
@@ -40,7 +44,8 @@ class NUTSStep:
         )
 
     def _potential_given(self, context: Context) -> Callable[[Values], Array]:
-        return lambda position: self._model.potential(position, context)
+        potential = self._model.potential if context.slack is None else self._model.cushioned
+        return lambda position: potential(position, context)
 
     def init(
         self, rng_key: Array, point: Point, gradient: Values
@@ -57,8 +62,9 @@ class NUTSStep:
             dense = [others] if dense and others else []
         if not isinstance(masses, dict):
             masses = {} if masses is None else {others: masses}
-        trees = context.parents if moments is None else context.units
-        masses = masses | {(name,): jnp.ones_like(position[name]) for name in trees}
+        masses = masses | _unit_masses(position, context, moments)
+        if settings["max_tree_depth"] is None:
+            settings["max_tree_depth"] = _DATED_DEPTHS if context.spacings else _DEPTH
         settings |= {"dense_mass": dense, "inverse_mass_matrix": masses, "rng_key": rng_key}
         start = ParamInfo(position, energy, gradient)
         state = self._init(start, self._num_warmup, **settings, model_args=(context,))
@@ -89,11 +95,30 @@ class NUTSStep:
         before = self.refreshed(state._replace(z=position, rng_key=rng_key), context)
         # NumPyro's sampler takes its settings from this call. The compiler drops the result.
         self.init(rng_key, Point(position, context, before.potential_energy), before.z_grad)
-        ones = {(name,): (jnp.ones_like(position[name]),) * 3 for name in context.units}
+        ones = {sites: (x,) * 3 for sites, x in _unit_masses(position, context, moments).items()}
         state = _with_masses(self._sample(before, (context,)), ones)
+        if context.slack is not None:
+            state, context = self._within_bounds(before, state, context, phase.rate)
         if moments is None:
             return state, context, None
         return lax.cond(phase.is_tuning, _learn, lambda _, *x: x, before, state, context, moments)
+
+    def _within_bounds(
+        self, before: HMCState, after: HMCState, context: Context, rate: Array
+    ) -> tuple[HMCState, Context]:
+        """NUTS is reversible, so rejecting the steps that end past a bound makes it exact."""
+        is_inside = jnp.isfinite(self._model.potential(after.z, context))
+        old, new = ((x.z, x.z_grad, x.potential_energy) for x in (before, after))
+        z, gradient, energy = jax.tree.map(partial(jnp.where, is_inside), new, old)
+        slack = jnp.minimum(context.slack * jnp.exp(2 * rate * (is_inside - _SHARE_INSIDE)), 0.1)
+        state = after._replace(z=z, z_grad=gradient, potential_energy=energy)
+        return state, context._replace(slack=slack)
+
+
+def _unit_masses(position: Values, context: Context, moments: Moments | None) -> dict[Any, Array]:
+    """Only `Metric` can learn a dated tree's masses, since it needs no spread of draws."""
+    trees = context.parents if moments is None else context.units
+    return {(name,): jnp.ones_like(position[name]) for name in trees}
 
 
 def _learn(

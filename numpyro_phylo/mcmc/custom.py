@@ -61,7 +61,8 @@ def checked_proposal(move: CustomMove, result: Any, current: Tree) -> tuple[Tree
             parent, jnp.asarray(tree.heights, float), tree.taxa, tree.present
         ), log_ratio
     parent, lengths = hung_beside(0, parent, jnp.asarray(tree.branch_lengths, float))
-    return Tree(*canonical_numbering(parent, lengths), current.taxa), log_ratio
+    parent, lengths = canonical_numbering(parent, lengths)
+    return Tree(parent, lengths, current.taxa), log_ratio
 
 
 def _is_binary_tree(parent: Array) -> Array:

@@ -4,7 +4,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, random
+from jax import Array
 
 from numpyro_phylo.distributions.calibrations import Calibration
 from numpyro_phylo.trees.time_tree import TimeTree
@@ -12,7 +12,7 @@ from numpyro_phylo.trees.traversal import hung_beside, oldest_tips, reduce_subtr
 
 _LEAST_GAP = 0.1  # in changes
 _LEAST_SHARE = 1e-6  # The same, of the root's height.
-_LEAST_CORRELATION, _DRAWS = 0.3, 15
+_LEAST_CORRELATION = 0.3
 
 
 def rooted_by_dates(
@@ -72,13 +72,11 @@ def rough_heights(parent: Array, changes: Array, tips: Array, speed: Any) -> Arr
     return above_children(parent, heights, _LEAST_GAP / speed)
 
 
-def calibrated(rng_key: Array, tree: TimeTree, ages: list[Calibration], number: Array) -> TimeTree:
-    """Stretch each clade, the largest first, to a typical age. Later tries take any likely one."""
+def calibrated(tree: TimeTree, targets: list[tuple[Calibration, Array]]) -> TimeTree:
+    """Stretch each clade, the largest first, to the height that it is paired with."""
     parent, heights, num_taxa = tree.parent, tree.heights, len(tree.taxa)
     floors = oldest_tips(parent, heights[:num_taxa])
-    for i, each in enumerate(sorted(ages, key=lambda each: -len(each.members))):
-        draws = each.converted(each.age.sample(random.fold_in(rng_key, i), (_DRAWS,)))
-        target = jnp.where(number == 0, jnp.median(draws), draws[0])
+    for i, (each, target) in enumerate(sorted(targets, key=lambda pair: -len(pair[0].members))):
         node = tree.common_ancestor(each.taxa)[0]
         factor = (target - floors[node]) / (heights[node] - floors[node])
         factor = jnp.where(jnp.isfinite(factor) & (factor > 0), factor, 1.0)

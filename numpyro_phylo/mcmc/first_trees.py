@@ -48,7 +48,7 @@ class Clues(NamedTuple):
         """Shape (taxa, clades): the members of each that the tree must have."""
         taxa = np.arange(len(self.site["value"].taxa))
         rows = [np.isin(taxa, each.members) for each in self.calibrations if each.is_monophyletic]
-        return np.array(rows, bool).reshape(-1, len(taxa)).T
+        return np.array([row for row in rows if not row.all()], bool).reshape(-1, len(taxa)).T
 
 
 def first_tree(rng_key: Array, clues: Clues, number: Array) -> tuple[Tree, Unit | None]:
@@ -81,6 +81,14 @@ def _first_dated_tree(rng_key: Array, clues: Clues, number: Array) -> TimeTree:
     if prior.highest is not None:
         highest = jnp.clip(prior.highest, lowest, highest)
     tips = jnp.asarray(lowest + highest) / 2
+    targets = [
+        (each, each.likely_height(random.fold_in(rng_key, i), number == 0))
+        for i, each in enumerate(calibrations)
+        if each.age is not None
+    ]
+    for each, target in targets:
+        if len(each.members) == 1:
+            tips = jnp.clip(tips.at[each.members].set(target), lowest, highest)
     if len(parent) < 2 * num_taxa - 1:
         parent, changes = rooted_by_dates(parent, changes, tips, clues.clades)
     speed = speed_by_dates(
@@ -88,8 +96,7 @@ def _first_dated_tree(rng_key: Array, clues: Clues, number: Array) -> TimeTree:
     )
     inner = rough_heights(parent, changes, tips, speed * 2 ** (number / 4))  # Ever younger.
     tree = TimeTree(parent, jnp.append(tips, inner), prior.taxa, prior.tips.present)
-    ages = [each for each in calibrations if each.age is not None]
-    return calibrated(rng_key, tree, ages, number) if ages else tree
+    return calibrated(tree, targets) if targets else tree
 
 
 def _binary(tree: Tree, site: Site) -> Tree:

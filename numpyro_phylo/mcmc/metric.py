@@ -95,7 +95,8 @@ class Metric:
             unit, x = context.units[name], state.z[name]
             sizes.append(log_size(unit.at(state.z), x))
             slopes.append(slope_in_size(x, state.z_grad[name]))
-            gradient -= slopes[-1] * _flat(unit.tilts, self.dense)
+            tilts = {site: unit.tilts.get(site, 0 * state.z[site]) for site in self.dense}
+            gradient -= slopes[-1] * _flat(tilts, self.dense)
         dense = jnp.hstack([_flat(state.z, self.dense), *sizes]), jnp.hstack([gradient, *slopes])
         diagonal = _flat(state.z, self.diagonal), _flat(state.z_grad, self.diagonal)
         return jnp.stack(dense), jnp.stack(diagonal)
@@ -119,12 +120,12 @@ class Metric:
         return masses, context
 
     def _tilted(self, position: Values, context: Context, tilts: Any) -> Context:
-        origin = {name: position[name] for name in self.dense}
-        by_site = ravel_pytree(origin)[1]
-        units = {
-            name: Unit(context.units[name].at(position), by_site(row), origin)
-            for name, row in zip(self._trees, tilts, strict=True)
-        }
+        by_site, units = ravel_pytree({name: position[name] for name in self.dense})[1], {}
+        # A dated tree's coordinates are reset at will, so no length may depend on them.
+        origin = {name: position[name] for name in self.dense if name not in context.spacings}
+        for name, row in zip(self._trees, map(by_site, tilts), strict=True):
+            own = {site: row[site] for site in origin}
+            units[name] = Unit(context.units[name].at(position), own, origin)
         return context._replace(units=units)
 
 

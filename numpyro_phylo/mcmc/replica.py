@@ -37,7 +37,8 @@ class ReplicaKernel:
         from numpyro_phylo.mcmc.tour.guide import empty_guide  # Loads Numba.
 
         hmc, context, moments = self.nuts.init(rng_key, start.point, start.gradient)
-        if hmc.z.keys() != context.units.keys():
+        num_taxa = max((len(start.values[name].taxa) for name in context.parents), default=0)
+        if hmc.z.keys() != context.units.keys() and num_taxa <= warmup.MOST_TAXA_TO_ANNEAL:
             context = context._replace(alignment_power=jnp.ones(()))
         tuning, tallies = {}, {}
         for name in context.parents:

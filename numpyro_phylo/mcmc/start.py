@@ -17,11 +17,11 @@ from numpyro_phylo.compiled.arrays import is_concrete
 from numpyro_phylo.distributions.phylo_ctmc import NOT_REVERSIBLE
 from numpyro_phylo.mcmc.first_trees import Clues, any_tree, first_tree, given_trees, within_bounds
 from numpyro_phylo.mcmc.state import Point
-from numpyro_phylo.target.model import Context, Model, Values
+from numpyro_phylo.target.model import Context, Model, Values, has_bounds
 from numpyro_phylo.target.sites import Site, Trace, is_latent, is_latent_tree, unwrap
 from numpyro_phylo.trees.tree import Tree
 
-_MAX_TRIES = 100
+_MAX_TRIES, _FIRST_SLACK = 100, 0.01
 
 
 class Wishes(NamedTuple):
@@ -67,7 +67,8 @@ def _attempt(model: Model, wishes: Wishes, rng_key: Array, number: Array) -> Sta
         trace = trace_with({}, True)
     if plates := subsample_plate_sizes(trace):
         raise ValueError(f"MCMC needs all the data, but the plates {list(plates)} are subsampled.")
-    given, trees, units, is_reversible = given_trees(wishes.trees, trace), {}, {}, jnp.array(True)
+    given, trees, is_reversible = given_trees(wishes.trees, trace), {}, jnp.array(True)
+    units: Values = {}
     for i, name in enumerate(names):
         clues = Clues.find(trace, name, given.get(name))
         for partition in clues.partitions:
@@ -78,7 +79,8 @@ def _attempt(model: Model, wishes: Wishes, rng_key: Array, number: Array) -> Sta
     trace = trace_with(trees, is_dated)
     values = {name: site["value"] for name, site in trace.items() if is_latent(site)}
     discrete = {name: values[name] for name in _discrete_sites(trace)}
-    position, context = model.unconstrain(trace, Context({}, units, discrete, {}))
+    slack = jnp.asarray(_FIRST_SLACK, float) if any(map(has_bounds, trace.values())) else None
+    position, context = model.unconstrain(trace, Context({}, units, discrete, {}, slack=slack))
     energy, gradient = jax.value_and_grad(model.potential)(position, context)
     is_valid = jnp.isfinite(ravel_pytree((energy, gradient))[0]).all()
     return Start(Point(position, context, energy), gradient, values, is_valid, is_reversible)

@@ -71,7 +71,8 @@ class TreeNUTS(MCMCKernel):
         settings = inspect.signature(NUTS).bind(model, **nuts_kwargs)
         settings.apply_defaults()
         self._settings = settings.arguments
-        self._settings["dense_mass"] = nuts_kwargs.get("dense_mass")  # None leaves it to warm-up.
+        for name in "dense_mass", "max_tree_depth":  # None leaves it to `NUTSStep`.
+            self._settings[name] = nuts_kwargs.get(name)
         self._strategy = nuts_kwargs.get("init_strategy")
         self._is_gibbs_block = False
         self._num_warmup = 0

@@ -18,6 +18,8 @@ _MOST_SCOUTS, _ITERATIONS_PER_SCOUT = 100, 2
 # Scouts move only the tree, so a chain with other sites is itself cooled while it settles. The log
 # of its power rises so much in an iteration.
 _LOWEST_POWER, _COOLING = 0.1, 0.04
+#: A larger tree, once melted, takes far longer to recover than to settle from its start.
+MOST_TAXA_TO_ANNEAL = 250
 # The guide wants so many trees, and gets one from each sweep.
 _TREES_TO_LEARN = 2000
 _FEWEST_SWEEPS, _MOST_SWEEPS = 1.0, 8.0

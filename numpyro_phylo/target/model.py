@@ -12,6 +12,7 @@ from numpyro.infer.util import constrain_fn, potential_energy
 from numpyro.primitives import Messenger
 
 from numpyro_phylo.distributions.branch_lengths import length_bounds
+from numpyro_phylo.distributions.calibrations import Calibration
 from numpyro_phylo.target.coordinates import LengthCoordinates, UnrootedCoordinates
 from numpyro_phylo.target.gaps import GapCoordinates
 from numpyro_phylo.target.sites import Site, Trace, alignments_of, is_latent, is_latent_tree, unwrap
@@ -31,6 +32,7 @@ class Context(NamedTuple):
     spacings: Values  # Each dated tree's `Spacing`.
     power: Any = None  # What the probabilities of observed sites are raised to, if anything.
     alignment_power: Any = None  # A further power for the alignments alone.
+    slack: Any = None  # If a calibration has bounds, how soft `Model.cushioned` makes them.
 
     def frame(self, name: str) -> tuple[Array, Any]:
         """What a tree has besides its coordinates."""
@@ -72,6 +74,20 @@ class _Heated(Messenger):
                 site["scale"] = power * (1.0 if site["scale"] is None else site["scale"])
 
 
+class _Cushioned(Messenger):
+    def __init__(self, function: Callable[[], Any], slack: Array) -> None:
+        super().__init__(function)
+        self._slack = slack
+
+    def process_message(self, site: Site) -> None:
+        if has_bounds(site):
+            site["fn"] = site["fn"].cushioned(self._slack)
+
+
+def has_bounds(site: Site) -> bool:
+    return isinstance(site.get("fn"), Calibration) and site["fn"].is_bounded
+
+
 class Model:
     """A model with its arguments.
 
@@ -84,6 +100,8 @@ class Model:
         self._unseeded = lambda: function(*args, **(kwargs or {}))
         #: Minus the log density at ``(position, context)``. It is traced once for all its uses.
         self.potential = jax.jit(self._potential)
+        #: The same, but finite past the bounds of calibrations, so that NUTS is turned back there.
+        self.cushioned = jax.jit(lambda x, context: self._potential(x, context, context.slack))
 
     def trace(self, values: Values) -> Trace:
         """Run the model with a constrained value for every latent site."""
@@ -122,8 +140,9 @@ class Model:
             )
         return position, context
 
-    def _potential(self, position: Values, context: Context) -> Array:
+    def _potential(self, position: Values, context: Context, slack: Any = None) -> Array:
         model, others, built = self._with_trees(position, context, {})
+        model = model if slack is None else _Cushioned(model, slack)
         energy = potential_energy(_Heated(model, context), (), {}, others)
         return energy - sum(log_jacobian for _, log_jacobian in built.values())
 

@@ -69,7 +69,10 @@ def _age_terms(calibration: Calibration) -> tuple[Any, Any]:
         return np.arange(size), np.zeros(size)
     grid = tree.mrca_height(calibration.taxa) + tree.root_height * _OFFSETS
     grid = jnp.clip(grid, *calibration.height_bounds())
-    terms, wall = finite(calibration.height_log_prob(grid)), _WALL * tree.root_height
+    terms, wall = calibration.height_log_prob(grid), _WALL * tree.root_height
+    # A density may be highest just within a bound at which it is zero.
+    beside = jnp.maximum(jnp.append(terms[1:], -np.inf), jnp.append(-np.inf, terms[:-1]))
+    terms = finite(jnp.where(jnp.isfinite(terms), terms, beside))
     return jnp.hstack([grid[0] - wall, grid, grid[-1] + wall]), jnp.hstack(
         [terms[0] - 1, terms, terms[-1] - 1]
     )

@@ -66,6 +66,7 @@ def calibrated():
     tree = numpyro.sample("tree", phylo.Coalescent(VAGUE, phylo.Skyline([0.5, 2.0, 0.8])))
     phylo.monophyly("ingroup", tree, ["a", "b", "d"])
     phylo.calibration("fossil", tree, ["a", "c"], dist.Uniform(1.2, 3.0))
+    phylo.calibration("oldest", tree, TAXA, dist.Exponential(1.0), offset=1.4, monophyletic=True)
     phylo.calibration("split", tree, ["b", "d"], date=dist.Normal(2018.8, 0.4))
 
 
@@ -74,6 +75,13 @@ def inherited_rates():
     sigma = numpyro.sample("sigma", dist.LogNormal(-0.5, 0.3))
     drifting = phylo.autocorrelated_clock("drifting", tree, 0.15, sigma)
     small_models.observe(tree, clock_rate=drifting * phylo.local_clocks("local", tree, 1.0, 0.2))
+
+
+def beside_an_unrooted_tree():
+    rate = numpyro.sample("rate", dist.LogNormal(-2.0, 0.7))
+    small_models.observe(numpyro.sample("tree", phylo.Coalescent(EXACT, 1.0)), clock_rate=rate)
+    other = numpyro.sample("tree 2", phylo.UniformTree(TAXA, dist.Gamma(8.0, 8.0 / rate)))
+    numpyro.deterministic("other", jnp.log(other.total_length))
 
 
 def features(values):

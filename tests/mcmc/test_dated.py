@@ -120,6 +120,7 @@ def shift_a_node(rng_key, tree):
         "birth_death_skyline",
         "traits_and_calibration",
         "inherited_rates",
+        "calibrated",
     ],
 )
 def test_whole_models(name):
@@ -130,8 +131,14 @@ def test_whole_models(name):
     mcmc.run(random.key(0), extra_fields=["block_accept_prob"])
     assert abs(z_scores(mcmc.get_samples(), exact(name))).max() < MAX_Z
     assert (phylo.move_summary(mcmc)["accepted"] > 0.05).all()
+    assert mcmc.get_extra_fields()["diverging"].mean() < 0.01
     if name != "traits_and_calibration":  # The surrogate is the whole model.
         assert mcmc.get_extra_fields()["block_accept_prob"].mean() > 0.98
+
+
+def test_no_length_of_another_tree_follows_the_coordinates_of_a_dated_one():
+    state = phylo.TreeNUTS(dated_models.beside_an_unrooted_tree).init(random.key(0), 10)
+    assert list(state.context.units["tree 2"].tilts) == ["rate"]
 
 
 def test_gap_coordinates_have_their_inverse_and_jacobian():
@@ -161,7 +168,10 @@ def test_a_start_meets_calibrations_that_the_data_contradict():
     codes = np.asarray(phylo.PhyloCTMC(truth, phylo.JC69(), 500, None, 0.1).sample(random.key(1)))
 
     def model():
-        tree = numpyro.sample("tree", phylo.Yule(taxa, 0.05))
+        tips = phylo.TipDates(taxa, np.r_[-20.0, np.zeros(29)], np.zeros(30))
+        tree = numpyro.sample("tree", phylo.Coalescent(tips, 50.0))
+        phylo.calibration("tip", tree, taxa[:1], dist.Uniform(17.0, 18.0))
+        phylo.monophyly("all", tree, taxa)
         phylo.monophyly("ingroup", tree, taxa[1:])
         phylo.calibration("young", tree, taxa[2:6], dist.Uniform(1.0, 1.1), monophyletic=True)
         phylo.calibration("old", tree, taxa[2:20], dist.Uniform(80.0, 81.0), monophyletic=True)

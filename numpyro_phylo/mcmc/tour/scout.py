@@ -20,6 +20,7 @@ _FEWEST_SITES, _MOST_SITES, _HIGHEST_POWER = 20.0, 400.0, 0.5
 _COOLING_SWEEPS, _SETTLING_SWEEPS, _RECORDED_SWEEPS = 20, 3, 7
 # Of lengths, interchanges and regrafts. Scrambling keeps the lengths, which would inflate.
 _RATES, _SCRAMBLING_RATES, _RADIUS = (1.0, 1.0, 0.15), (0.0, 1.0, 0.02), 8
+_DATED_RATES = (1.0, 1.0, 0.03)  # Its regrafts cost more, and its searches turn back later.
 _MOST_SCRAMBLING_SWEEPS = 4
 
 
@@ -35,7 +36,7 @@ def scout(walk: Any, notes: Any) -> None:
     for sweep in range(-_COOLING_SWEEPS, _SETTLING_SWEEPS + _RECORDED_SWEEPS):
         walk.power = hottest ** (max(-sweep, 0) / _COOLING_SWEEPS)
         walk.step_size = step_size / math.sqrt(walk.power)
-        _sweep(walk, _RATES)
+        _sweep(walk, _rates(walk))
         if sweep >= _SETTLING_SWEEPS:
             record(walk, notes, True)
 
@@ -57,3 +58,4 @@ def _dated_moves(walk: Any) -> Any:
 
 
 _moves = either(_undated_moves, _dated_moves)
+_rates = either(inlined(lambda _: _RATES), inlined(lambda _: _DATED_RATES))
