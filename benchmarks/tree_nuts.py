@@ -29,15 +29,15 @@ VARIANTS = {
 }
 
 
-def sample_until(deadline, kernel, genes, seed, batch_size):
+def sample_until(deadline, kernel, arguments, seed, batch_size):
     """Batches of draws, warm-up included, and when each was done."""
 
     def step(state, _):
-        state = kernel.sample(state, (genes,), {})
+        state = kernel.sample(state, arguments, {})
         return state, postprocess(state.z)
 
-    state = kernel.init(jax.random.key(seed), NUM_WARMUP, None, (genes,), {})
-    postprocess = kernel.postprocess_fn((genes,), {})
+    state = kernel.init(jax.random.key(seed), NUM_WARMUP, None, arguments, {})
+    postprocess = kernel.postprocess_fn(arguments, {})
     run = jax.jit(lambda state: jax.lax.scan(step, state, length=batch_size))
     while True:
         state, draws = jax.block_until_ready(run(state))
@@ -51,7 +51,8 @@ def main() -> None:
     numpyro.enable_x64()
     case, started = CASES[name], float(started)
     kernel, size = phylo.TreeNUTS(case.model, **VARIANTS[variant]), 2 if case.is_large else 50
-    timed = sample_until(started + float(seconds), kernel, case.genes(Path(data)), int(seed), size)
+    arguments = (case.genes(Path(data)),)
+    timed = sample_until(started + float(seconds), kernel, arguments, int(seed), size)
     if not (finished := list(timed)):
         return
     batches, times = zip(*finished, strict=True)

@@ -25,6 +25,9 @@ RUNS = [
     ("skyline_and_relaxed_clock", 1),
     ("birth_death_skyline", 1),
     ("traits_and_calibration", 1),
+    ("calibrated", 1),
+    ("inherited_rates", 1),
+    ("beside_an_unrooted_tree", 1),
 ]
 
 

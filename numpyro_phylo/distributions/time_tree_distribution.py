@@ -99,6 +99,7 @@ class TimeTreeDistribution(AnyTreeDistribution):
         parent, heights = (array.reshape(*sample_shape, -1) for array in arrays)
         return TimeTree(parent, heights, self.taxa, self.tips.present)
 
+    @jax.ensure_compile_time_eval()  # A known tree stays known, even if its arrays are JAX's.
     def conform(self, tree: Tree) -> TimeTree:
         """The tree on this distribution's taxa, with heights from the same present."""
         if not isinstance(tree, Tree):

@@ -174,15 +174,19 @@ class CustomMove(Move):
 
 
 class MoveSet:
-    """A checked list of moves for one kind of tree. None gives the default."""
+    """A checked list of moves for one kind of tree. None gives the default.
 
-    def __init__(self, moves: Any, is_dated: bool = False) -> None:
-        self._is_dated = is_dated
+    :param may_hold: whether the user has given a start whose topology a walker may keep.
+    """
+
+    def __init__(self, moves: Any, may_hold: bool, is_dated: bool = False) -> None:
+        self._may_hold, self._is_dated = may_hold, is_dated
         if moves is None:
             moves = Walker(), Regraft(), Jump()
         if not isinstance(moves, list | tuple) or not all(isinstance(m, Move) for m in moves):
             raise TypeError(f"moves must be a list such as [Walker(), Regraft()], found {moves}.")
-        if not any(move.reaches_all for move in moves):
+        holds = may_hold and list(moves) == [Walker(interchange=False)]
+        if not (holds or any(move.reaches_all for move in moves)):
             raise ValueError(
                 "None of these moves changes the topology freely. Jump only goes where warm-up has "
                 "been, so add Walker() or Regraft(). To hold the topology, use FixedTopology."
@@ -194,7 +198,8 @@ class MoveSet:
         self.moves_lengths = any(isinstance(move, Walker) and move.lengths for move in moves)
 
     def on(self, tree: Tree) -> "MoveSet":
-        return MoveSet(self._moves, isinstance(tree, TimeTree))
+        is_dated = isinstance(tree, TimeTree)
+        return MoveSet(self._moves, self._may_hold and is_dated, is_dated)
 
     @property
     def steps(self) -> list[Step]:

@@ -59,7 +59,7 @@ class TreeNUTS(MCMCKernel):
         **nuts_kwargs: Any,
     ) -> None:
         self.model = model
-        self.moves = MoveSet(moves)
+        self.moves = MoveSet(moves, may_hold=isinstance(init_tree, Tree) and init_tree.has_root)
         if not (isinstance(num_temperatures, int) and num_temperatures >= 1):
             raise ValueError(f"num_temperatures must be at least 1, found {num_temperatures}.")
         if num_moves is not None and num_moves < 1:

@@ -232,6 +232,18 @@ def test_a_given_tree_keeps_its_heights_or_its_clades():
     assert first(phylo.parse_newick("((a,c,d),b,e);")).has_clade(["a", "c", "d"])
 
 
+def test_a_walker_without_exchanges_dates_a_given_topology():
+    given, moves = phylo.parse_newick("((((b,d),a),c),e);"), [phylo.Walker(interchange=False)]
+    kernel = phylo.TreeNUTS(dated_models.calibrated, moves, init_tree=given)
+    mcmc = MCMC(kernel, num_warmup=100, num_samples=300, progress_bar=False)
+    mcmc.run(random.key(0))
+    trees = mcmc.get_samples()["tree"]
+    assert all(trees.has_clade(list(names)).all() for names in ("bd", "abd", "abcd"))
+    assert trees.root_height.std() > 0.1
+    with pytest.raises(ValueError, match="topology freely"):
+        phylo.TreeNUTS(dated_models.calibrated, moves)
+
+
 def test_moves_that_cannot_serve_are_refused():
     with pytest.raises(ValueError, match="dated tree needs Walker"):
         phylo.TreeNUTS(dated_models.yule, [phylo.Regraft()]).init(random.key(0), 0)
