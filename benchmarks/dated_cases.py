@@ -55,7 +55,7 @@ class DatedCase(NamedTuple):
     def kernel(self, data: Path):
         if not self.holds_topology:
             return phylo.TreeNUTS(self.model)
-        tree = phylo.read_tree(data / self.folder / "tree.nwk")
+        tree = phylo.dated(phylo.read_tree(data / self.folder / "tree.nwk"))
         return phylo.TreeNUTS(self.model, [phylo.Walker(interchange=False)], init_tree=tree)
 
     def model(self, alignment, tips):

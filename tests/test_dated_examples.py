@@ -43,7 +43,8 @@ def test_the_simulated_truth_fits_the_model_and_is_drawn(name, monkeypatch, tmp_
 
 
 def test_the_renewal_example_finds_r_from_files(monkeypatch, tmp_path):
-    tips, weeks, truth = renewal.simulated(0)
+    tips, truth = renewal.simulated(0)
+    weeks = truth["weeks"]
     names = [f"s{i}|{phylo.calendar_date(date)}" for i, date in enumerate(tips.midpoints)]
     rows = ["".join("ACGT"[code] for code in row) for row in np.asarray(truth["alignment"]).T]
     (tmp_path / "a.fasta").write_text(

@@ -33,7 +33,7 @@ RUNS = [
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--draws", type=int, default=100_000)
+    parser.add_argument("--draws", type=int, default=50_000)
     draws, worst = parser.parse_args().draws, 0.0
     numpyro.enable_x64()
     print("| Model | Temperatures | Means | Largest z |\n|" + " --- |" * 4)

@@ -42,14 +42,14 @@ def main() -> int:
     parser.add_argument("--replicates", type=int, default=12)
     numpyro.enable_x64()
     outbreaks = [renewal.simulated(seed) for seed in range(parser.parse_args().replicates)]
-    (tips, weeks, truth), found = outbreaks[0], {}
+    (tips, truth), found = outbreaks[0], {}
     print("| Data | Coverage | Mean width, in log R | Outbreaks where Both is narrower |")
     print("| --- | --- | --- | --- |")
     for source in reversed(SOURCES):
-        fit = jax.jit(partial(interval, source, tips, weeks.dates))
+        fit = jax.jit(partial(interval, source, tips, truth["weeks"].dates))
         ends = [
-            fit(random.key(i), own.counts, each["alignment"])
-            for i, (_, own, each) in enumerate(outbreaks)
+            fit(random.key(i), each["weeks"].counts, each["alignment"])
+            for i, (_, each) in enumerate(outbreaks)
         ]
         low, high = np.moveaxis(np.array(ends) / truth["R"], 1, 0)[..., FIRST_WEEK:]
         found[source] = coverage, widths = (

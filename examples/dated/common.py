@@ -45,11 +45,15 @@ def run(main, parser, needed=None):
     figure.savefig(options.figure, dpi=90) if options.figure else plt.show()
 
 
-def read_genomes(options):
+def load(options, simulated):
+    """The alignment, its dates, and the truth if they are simulated."""
+    if options.alignment is None:
+        tips, truth = simulated(options.seed)
+        return np.asarray(truth["alignment"]), tips, truth
     alignment = phylo.read_alignment(options.alignment)
     if options.dates:
-        return alignment, phylo.read_dates(options.dates, taxa=alignment.taxa)
-    return alignment, phylo.TipDates.from_names(alignment.taxa)
+        return alignment, phylo.read_dates(options.dates, taxa=alignment.taxa), {}
+    return alignment, phylo.TipDates.from_names(alignment.taxa), {}
 
 
 def tips_at(dates):

@@ -33,11 +33,7 @@ def simulated(seed):
 
 
 def main(options):
-    if options.alignment:
-        (alignment, tips), truth = common.read_genomes(options), {}
-    else:
-        tips, truth = simulated(options.seed)
-        alignment = np.asarray(truth["alignment"])
+    alignment, tips, truth = common.load(options, simulated)
     years = tips.present - tips.earliest.min()
     if not years:
         raise phylo.InputError("The samples all have one date, which says nothing of the rate.")

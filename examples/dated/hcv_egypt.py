@@ -40,11 +40,7 @@ def simulated(seed):
 
 
 def main(options):
-    if options.alignment:
-        (alignment, tips), truth = common.read_genomes(options), {}
-    else:
-        tips, truth = simulated(options.seed)
-        alignment = np.asarray(truth["alignment"])
+    alignment, tips, truth = common.load(options, simulated)
     samples = common.fit(options, model, tips, options.rate, alignment)
     heights = jnp.linspace(0, 3 * jnp.median(samples["years_ago"]), 200)
 

@@ -72,13 +72,12 @@ def draw(names, at_root, moves, true_flows):
 
 
 def main(options):
-    if options.alignment:
-        (alignment, tips), truth = common.read_genomes(options), {}
+    alignment, tips, truth = common.load(options, simulated)
+    if truth:
+        places, names = np.asarray(truth["places"]), ["North", "East", "South", "West"]
+    else:
         places = read_places(options, alignment.taxa)
         names = places.alphabet.states
-    else:
-        (tips, truth), names = simulated(options.seed), ["North", "East", "South", "West"]
-        alignment, places = np.asarray(truth["alignment"]), np.asarray(truth["places"])
     samples = common.fit(options, model, tips, len(names), alignment, places)
     keys = random.split(random.key(options.seed), len(samples["tree"]))
     at_root, moves = jax.lax.map(lambda draw: history(*draw, places), (keys, samples))

@@ -62,16 +62,12 @@ def simulated(seed):
     infections, tree = outbreak(rng, dates, numbers, generation_time, tips)
     counts = rng.binomial(infections, 0.05 * rng.gamma(5, 1 / 5, len(dates)))
     truth = common.simulate(seed, {}, common.observe_genomes, tree, 0.04, None, 400)
-    return tips, cases.Weeks(dates, counts), truth | {"R": numbers}
+    return tips, truth | {"R": numbers, "weeks": cases.Weeks(dates, counts)}
 
 
 def main(options):
-    if options.alignment:
-        (alignment, tips), truth = common.read_genomes(options), {}
-        weeks = cases.read_weeks(options.cases, tips)
-    else:
-        tips, weeks, truth = simulated(options.seed)
-        alignment = np.asarray(truth["alignment"])
+    alignment, tips, truth = common.load(options, simulated)
+    weeks = truth["weeks"] if truth else cases.read_weeks(options.cases, tips)
     generation_time = weekly_generation_time(*options.generation_time)
     samples = common.fit(options, model, tips, weeks, generation_time, alignment)
     return cases.draw_epidemic(weeks, samples, truth)

@@ -66,16 +66,12 @@ def simulated(seed):
     tips = common.tips_at(np.linspace(weeks.dates[14], weeks.dates[-1], 60))
     truth = {"R0": 2.0, "population": 5000.0, "seeds": 1.0, "reported": 0.2, "rate": 0.02}
     truth = common.simulate(seed, truth | {"concentration": 10.0}, model, tips, weeks, EBOLA)
-    return tips, weeks._replace(counts=np.asarray(truth["cases"])), truth
+    return tips, truth | {"weeks": weeks._replace(counts=np.asarray(truth["cases"]))}
 
 
 def main(options):
-    if options.alignment:
-        (alignment, tips), truth = common.read_genomes(options), {}
-        weeks = cases.read_weeks(options.cases, tips)
-    else:
-        tips, weeks, truth = simulated(options.seed)
-        alignment = np.asarray(truth["alignment"])
+    alignment, tips, truth = common.load(options, simulated)
+    weeks = truth["weeks"] if truth else cases.read_weeks(options.cases, tips)
     samples = common.fit(options, model, tips, weeks, tuple(options.days), alignment)
     return cases.draw_epidemic(weeks, samples, truth)
 

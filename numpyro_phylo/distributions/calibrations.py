@@ -48,6 +48,8 @@ def calibration(
         raise ValueError(
             f"Calibration {name!r} needs a height or else a date, as a distribution of one number."
         )
+    if np.ndim(offset):
+        raise ValueError(f"Calibration {name!r} needs one number for its offset, found {offset}.")
     if isinstance(age, ImproperUniform):
         raise ValueError(
             f"Calibration {name!r} needs a proper distribution, such as a wide Uniform."

@@ -74,6 +74,8 @@ def rough_heights(parent: Array, changes: Array, tips: Array, speed: Any) -> Arr
 
 def calibrated(tree: TimeTree, targets: list[tuple[Calibration, Array]]) -> TimeTree:
     """Stretch each clade, the largest first, to the height that it is paired with."""
+    if not targets:
+        return tree
     parent, heights, num_taxa = tree.parent, tree.heights, len(tree.taxa)
     floors = oldest_tips(parent, heights[:num_taxa])
     for i, (each, target) in enumerate(sorted(targets, key=lambda pair: -len(pair[0].members))):

@@ -70,25 +70,28 @@ def _first_dated_tree(rng_key: Array, clues: Clues, number: Array) -> TimeTree:
     site, partitions, calibrations, given = clues
     prior = unwrap(site["fn"])
     (lowest, highest), num_taxa = prior.tips.height_bounds, len(prior.taxa)
+    targets = [
+        (each, each.likely_height(random.fold_in(rng_key, i), number == 0))
+        for i, each in enumerate(calibrations)
+        if each.age is not None
+    ]
     if isinstance(given, TimeTree):
         parent, heights = jnp.asarray(given.parent), jnp.asarray(given.heights)
         tips = jnp.clip(heights[:num_taxa], lowest, highest)
         inner = above_children(parent, heights.at[:num_taxa].set(tips), 1e-6 * given.root_height)
-        return TimeTree(parent, jnp.append(tips, inner), prior.taxa, prior.tips.present)
+        kept = TimeTree(parent, jnp.append(tips, inner), prior.taxa, prior.tips.present)
+        return jax.tree.map(partial(jnp.where, number == 0), kept, calibrated(kept, targets))
     num_sites = 1 + sum(partition.weights.sum() for partition in partitions)
     tree = given or _own_tree(rng_key, clues, num_sites, number)
     parent, changes = jnp.asarray(tree.parent), _changes(tree, num_sites)
     if prior.highest is not None:
         highest = jnp.clip(prior.highest, lowest, highest)
     tips = jnp.asarray(lowest + highest) / 2
-    targets = [
-        (each, each.likely_height(random.fold_in(rng_key, i), number == 0))
-        for i, each in enumerate(calibrations)
-        if each.age is not None
-    ]
     for each, target in targets:
-        if len(each.members) == 1:
-            tips = jnp.clip(tips.at[each.members].set(target), lowest, highest)
+        members = np.array(each.members)
+        younger = jnp.where(tips < target, tips, (lowest + target) / 2)
+        tips = tips.at[members].set(target if len(members) == 1 else younger[members])
+        tips = jnp.clip(tips, lowest, highest)
     if len(parent) < 2 * num_taxa - 1:
         parent, changes = rooted_by_dates(parent, changes, tips, clues.clades)
     speed = speed_by_dates(
@@ -96,7 +99,7 @@ def _first_dated_tree(rng_key: Array, clues: Clues, number: Array) -> TimeTree:
     )
     inner = rough_heights(parent, changes, tips, speed * 2 ** (number / 4))  # Ever younger.
     tree = TimeTree(parent, jnp.append(tips, inner), prior.taxa, prior.tips.present)
-    return calibrated(tree, targets) if targets else tree
+    return calibrated(tree, targets)
 
 
 def _binary(tree: Tree, site: Site) -> Tree:

@@ -42,6 +42,7 @@ def test_monophyly_needs_the_root_outside_the_clade():
         ("ab", {"height": dist.Normal(), "date": dist.Normal()}, "height or else a date"),
         ("ab", {"height": 3.0}, "distribution of one number"),
         ("ab", {"height": dist.ImproperUniform(dist.constraints.positive, (), ())}, "proper"),
+        ("ab", {"height": dist.Normal(), "offset": np.ones(2)}, "one number for its offset"),
         ("ax", {"height": dist.Normal()}, "no taxon"),
         ("", {"height": dist.Normal()}, "at least one"),
     ],

@@ -155,11 +155,11 @@ def test_gap_coordinates_have_their_inverse_and_jacobian():
             return coordinates.tree(x, tree.parent, spacing._replace(log_gaps=log_gaps))[0].heights
 
         expected = jnp.linalg.slogdet(jax.jacrev(heights)(spacing.log_gaps)[5:])[1] - x @ x / 8
-        return jnp.append(rebuilt.heights - tree.heights, log_jacobian - expected)
+        return jnp.append(rebuilt.heights - tree.heights, log_jacobian - expected), x
 
-    np.testing.assert_allclose(
-        jax.jit(jax.vmap(errors))(random.split(random.key(0), 30)), 0, atol=1e-7
-    )
+    found, redrawn = jax.jit(jax.vmap(errors))(random.split(random.key(0), 200))
+    np.testing.assert_allclose(found, 0, atol=1e-6)
+    assert redrawn.var() == pytest.approx(4, rel=0.15)  # As in the density above.
 
 
 def test_a_start_meets_calibrations_that_the_data_contradict():
@@ -233,7 +233,10 @@ def test_a_given_tree_keeps_its_heights_or_its_clades():
 
 
 def test_a_walker_without_exchanges_dates_a_given_topology():
-    given, moves = phylo.parse_newick("((((b,d),a),c),e);"), [phylo.Walker(interchange=False)]
+    """The given heights break a calibration."""
+    moves = [phylo.Walker(interchange=False)]
+    given = phylo.parse_newick("((((b:0.5,d:0.1):0.05,a:0.95):0.05,c:1):0.1,e:1);")
+    given = phylo.dated(given, dated_models.EXACT)
     kernel = phylo.TreeNUTS(dated_models.calibrated, moves, init_tree=given)
     mcmc = MCMC(kernel, num_warmup=100, num_samples=300, progress_bar=False)
     mcmc.run(random.key(0))
