@@ -192,7 +192,7 @@ def test_the_running_score_is_the_change_in_log_density(case):
             100,
             0.1,
             length=1,
-            **MOVES["all"] | {"guided": 3, "jump": 4, "stretch": 1 + num_taxa / 10},
+            **MOVES["all"] | {"guided": 3, "jump": 4, "stretch": 1 + num_taxa / 2},
         ),
     )
     assert all(accepted.values()) or num_taxa == 3
