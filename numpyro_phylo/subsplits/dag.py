@@ -16,10 +16,8 @@ from numpyro_phylo.compiled.arrays import is_concrete
 from numpyro_phylo.data.errors import InputError
 from numpyro_phylo.subsplits import estimators, summaries
 from numpyro_phylo.subsplits.census import take_census
-from numpyro_phylo.subsplits.keys import KeyIndex
-from numpyro_phylo.subsplits.rooting import add_root, rooted_parents
-from numpyro_phylo.subsplits.sampling import Menu, draw
-from numpyro_phylo.subsplits.scoring import index_choices, score
+from numpyro_phylo.subsplits.lookup import Lookup
+from numpyro_phylo.subsplits.rooting import add_root, drop_root, rooted_parents
 from numpyro_phylo.subsplits.tables import Tables
 from numpyro_phylo.trees.tree import Tree, stack_trees
 
@@ -33,16 +31,24 @@ class Support:
     taxa: tuple[str, ...]
     tables: Tables
     rooted: bool
-    by_sister: bool  # Whether a context is a side of a subsplit, and not only a clade.
     all_rootings: bool  # If not, an unrooted tree has its root beside the first taxon.
 
     @cached_property
-    def index(self) -> KeyIndex:
-        return _on_device(index_choices(self.tables))
+    def lookup(self) -> Lookup:
+        with jax.ensure_compile_time_eval():  # A cached tracer would outlive its trace.
+            return jax.tree.map(jnp.asarray, Lookup.of(self.tables))
 
-    @cached_property
-    def menu(self) -> Menu:
-        return _on_device(Menu.of(self.tables))
+    def draw(self, key: Array, logits: Any, num_draws: int) -> Array:
+        """Parent arrays of 2n - 1 nodes. An unrooted tree has its root beside the first taxon."""
+        from numpyro_phylo.subsplits.sampling import draw  # Loads Numba.
+
+        return draw(key, self.lookup, logits, num_draws, len(self.taxa), self.rooted)
+
+    def score(self, logits: Any, parents: Any, is_normalised: bool) -> Any:
+        """The `Scores` of such arrays."""
+        from numpyro_phylo.subsplits.scoring import Options, score  # Loads Numba.
+
+        return score(self.lookup, logits, parents, Options(self.all_rootings, is_normalised))
 
 
 @jax.tree_util.register_pytree_node_class
@@ -112,7 +118,7 @@ class SubsplitDAG:
             log_probs = estimators.expectation_maximisation(
                 census, alpha, max_iterations, tolerance
             )
-        return cls(Support(batch.taxa, tables, rooted, by_sister, all_rootings), log_probs)
+        return cls(Support(batch.taxa, tables, rooted, all_rootings), log_probs)
 
     def tree_flatten(self) -> tuple[tuple[Any], Support]:
         return (self.log_probs,), self.support
@@ -147,15 +153,15 @@ class SubsplitDAG:
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Tree:
         """Topologies, whose node numbers depend on nothing else. Their lengths are NaN."""
-        sizes = math.prod(sample_shape), len(self.taxa)
-        parent = draw(key, self.support.menu, self.log_probs, *sizes, self.rooted)
+        parent = self.support.draw(key, self.log_probs, math.prod(sample_shape))
+        parent = parent if self.rooted else drop_root(parent)
         parent = parent.reshape(*sample_shape, parent.shape[-1])
         return Tree(parent, jnp.full((*sample_shape, parent.shape[-1] - 1), jnp.nan), self.taxa)
 
     def log_prob(self, trees: Tree | Iterable[Tree]) -> Array:
         """The log probability of each topology, which is -inf outside the DAG."""
         trees = trees if isinstance(trees, Tree) else stack_trees(trees)
-        trees, support = trees.with_taxa(self.taxa, "the DAG"), self.support
+        trees = trees.with_taxa(self.taxa, "the DAG")
         if is_concrete(trees.parent):
             parents: Any = rooted_parents(trees, keep_root=self.rooted)
         elif trees.num_nodes == 2 * len(self.taxa) - 2 + self.rooted:
@@ -166,8 +172,8 @@ class SubsplitDAG:
                 f"Traced trees must be binary and {'rooted' if self.rooted else 'unrooted'}, as "
                 f"this DAG's are, but these have {trees.num_nodes} nodes on {len(self.taxa)} taxa."
             )
-        flags = support.by_sister, support.all_rootings
-        return score(support.index, self.log_probs, parents, *flags).reshape(trees.batch_shape)
+        scores = self.support.score(self.log_probs, parents, is_normalised=True)
+        return scores.log_probs.reshape(trees.batch_shape)
 
     # The rest are exact summaries, in NumPy.
 
@@ -237,11 +243,6 @@ def _shares(weights: ArrayLike | None, num_trees: int) -> np.ndarray:
         )
     values = values / values.max()
     return values / values.sum()
-
-
-def _on_device(arrays: Any) -> Any:
-    with jax.ensure_compile_time_eval():  # A cached tracer would outlive its trace.
-        return jax.tree.map(jnp.asarray, arrays)
 
 
 @jax.jit

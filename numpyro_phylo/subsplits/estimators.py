@@ -6,15 +6,13 @@ EM are those of Zhang and Matsen (2018).
 
 import jax
 import numpy as np
-from jax import Array
 
 from numpyro_phylo.subsplits.census import Census
 from numpyro_phylo.subsplits.expansion import expand
 from numpyro_phylo.subsplits.layout import Kinds, take
-from numpyro_phylo.subsplits.scoring import sum_over_rootings
+from numpyro_phylo.subsplits.lookup import Lookup
 from numpyro_phylo.subsplits.tables import Level, Tables
 
-_NODES_AT_ONCE = 20_000
 # EM drives some counts towards zero. They stop here, so that every tree of the DAG stays possible.
 _LEAST_COUNT = 1e-300
 
@@ -54,10 +52,10 @@ def expectation_maximisation(
     The score is the mean log probability, plus `alpha` times the simple average's counts times the
     log probabilities of their choices.
     """
-    average = _average_counts(census)
+    average, lookup = _average_counts(census), Lookup.of(census.tables)
     log_probs, last_score = _conditionals(census.tables, average), -np.inf
     for _ in range(max_iterations):
-        score, counts = _expected_counts(census, log_probs)
+        score, counts = _expected_counts(census, lookup, log_probs)
         score += alpha * average @ log_probs
         log_probs = _conditionals(census.tables, counts + alpha * average)
         if score - last_score < tolerance:
@@ -80,23 +78,13 @@ def _average_counts(census: Census) -> np.ndarray:
     return census.counts(np.hstack(rootings) * (census.weights[:, None] / (2 * num_taxa - 3)))
 
 
-def _expected_counts(census: Census, log_probs: np.ndarray) -> tuple[float, np.ndarray]:
+def _expected_counts(
+    census: Census, lookup: Lookup, log_probs: np.ndarray
+) -> tuple[float, np.ndarray]:
     """The derivative of log P(tree) in a choice's log probability is how often it is made."""
-    num_trees, num_nodes = census.parent.shape
-    step = min(max(_NODES_AT_ONCE // num_nodes, 1), num_trees)
-    scores, shares = np.empty(num_trees), np.empty(census.choices.shape)
-    log_probs = np.append(log_probs, 0.0)
+    from numpyro_phylo.subsplits.scoring import Options, score_and_pull  # Loads Numba.
+
+    options = Options(all_rootings=True, is_normalised=True)
     with jax.enable_x64(True), jax.ensure_compile_time_eval():
-        for start in range(0, num_trees, step):
-            # The last chunk overlaps the one before, so that all share one compilation.
-            start = min(start, num_trees - step)
-            rows = slice(start, start + step)
-            terms = log_probs[census.choices[rows]]
-            scores[rows], shares[rows] = _scores_and_shares(terms, census.parent[rows])
-    shares *= census.weights[:, None]
-    return census.weights @ scores, census.counts(shares)
-
-
-@jax.jit
-def _scores_and_shares(terms: Array, parent: Array) -> tuple[Array, Array]:
-    return jax.vmap(jax.value_and_grad(sum_over_rootings))(terms, parent)
+        scores, counts = score_and_pull(lookup, log_probs, census.parent, census.weights, options)
+    return census.weights @ np.asarray(scores.log_probs), np.asarray(counts)

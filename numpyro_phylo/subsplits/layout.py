@@ -1,4 +1,4 @@
-"""The subsplits and choices of a tree, as given or under all its rootings, in NumPy or JAX.
+"""The subsplits and choices of a tree, as given or under all its rootings.
 
 Each node v of a rooted binary tree of m nodes has two clades: number v is the taxa below it, and
 m + v is the rest. It has three subsplits: v divides the taxa below it, m + v divides the rest, and
@@ -8,7 +8,7 @@ each draw on only 6m choices in all.
 
 from typing import Any, NamedTuple
 
-from numpyro_phylo.compiled.arrays import namespace
+import numpy as np
 
 
 class Kinds(NamedTuple):
@@ -34,40 +34,40 @@ class Layout(NamedTuple):
 
 def take(values: Any, places: Any) -> Any:
     """Index each tree's values by its own places."""
-    return namespace(values, places).take_along_axis(values, places, axis=-1)
+    return np.take_along_axis(values, places, axis=-1)
 
 
 def family(parent: Any) -> tuple[Any, Any, Any]:
     """The two children of each node, and its sibling, or -1."""
-    xp, num_nodes = namespace(parent), parent.shape[-1]
-    children = xp.argsort(parent[..., :-1], axis=-1).astype(parent.dtype)
-    none = xp.full((*parent.shape[:-1], num_nodes // 2 + 1), -1, parent.dtype)
-    first, second = (xp.concatenate([none, children[..., i::2]], axis=-1) for i in range(2))
-    sibling = take(first + second, parent) - xp.arange(num_nodes, dtype=parent.dtype)
-    return first, second, xp.where(parent < 0, -1, sibling)
+    num_nodes = parent.shape[-1]
+    children = np.argsort(parent[..., :-1], axis=-1).astype(parent.dtype)
+    none = np.full((*parent.shape[:-1], num_nodes // 2 + 1), -1, parent.dtype)
+    first, second = (np.concatenate([none, children[..., i::2]], axis=-1) for i in range(2))
+    sibling = take(first + second, parent) - np.arange(num_nodes, dtype=parent.dtype)
+    return first, second, np.where(parent < 0, -1, sibling)
 
 
 def lay_out(parent: Any, all_rootings: bool) -> Layout:
     """With `all_rootings`, the given root must be on the branch of the first taxon."""
-    xp, m = namespace(parent), parent.shape[-1]
-    v = xp.broadcast_to(xp.arange(m, dtype=parent.dtype), parent.shape)
+    m = parent.shape[-1]
+    v = np.broadcast_to(np.arange(m, dtype=parent.dtype), parent.shape)
     first, second, sibling = family(parent)
-    down = xp.where(first < 0, -1, v)
+    down = np.where(first < 0, -1, v)
     if not all_rootings:
         return Layout(first, second, v, parent, down)
 
     # The given root's two branches are one, for which the first taxon's sibling stands.
-    root = xp.where((v > 0) & (parent >= 0), 2 * m + v, -1)
-    up = xp.where((parent >= 0) & (parent < m - 1), m + v, -1)
-    none = xp.full_like(v, -1)
+    root = np.where((v > 0) & (parent >= 0), 2 * m + v, -1)
+    up = np.where((parent >= 0) & (parent < m - 1), m + v, -1)
+    none = np.full_like(v, -1)
 
     def where_any(subsplit: Any, value: Any) -> Any:
-        return xp.where(subsplit < 0, -1, value)
+        return np.where(subsplit < 0, -1, value)
 
     fields = (
         (first, where_any(up, sibling), where_any(root, v)),
         (second, where_any(up, m + parent), where_any(root, m + v)),
-        (v, m + v, xp.full_like(v, m - 1)),
+        (v, m + v, np.full_like(v, m - 1)),
         Kinds(down=parent, root=none, root_down=root, root_up=root, across=up, up=up),
         Kinds(
             down=down,
@@ -78,4 +78,4 @@ def lay_out(parent: Any, all_rootings: bool) -> Layout:
             up=where_any(up, take(up, parent)),
         ),
     )
-    return Layout(*(xp.concatenate(field, axis=-1) for field in fields))
+    return Layout(*(np.concatenate(field, axis=-1) for field in fields))

@@ -94,12 +94,6 @@ def add_root(parent: Array) -> Array:
 
 
 def drop_root(parent: Array) -> Array:
-    """Hang one rooted tree beside its first taxon. The top node need not be the last."""
-    return _join_halves(add_root(_join_halves(parent)))
-
-
-def _join_halves(parent: Array) -> Array:
-    """Make the root's later child, which is an inner node if there is any, the top."""
-    root, parent = len(parent) - 1, parent[:-1]
-    top = jnp.where(parent == root, jnp.arange(root, dtype=parent.dtype), -1).max()
-    return jnp.where(parent == root, top, parent).at[top].set(-1)
+    """Undo `add_root` for trees in canonical numbering, of shape (..., 2n - 1)."""
+    top = parent.shape[-1] - 2
+    return jnp.minimum(parent[..., :-1], top).at[..., top].set(-1)

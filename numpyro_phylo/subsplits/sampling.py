@@ -1,87 +1,132 @@
-"""Drawing topologies from the root down, traceably."""
+"""Drawing topologies from the root down."""
 
+import math
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax, random
 
-from numpyro_phylo.subsplits.rooting import drop_root
-from numpyro_phylo.subsplits.tables import Tables
-from numpyro_phylo.trees.traversal import canonical_numbering
+from numpyro_phylo.compiled import ffi
+from numpyro_phylo.compiled.language import by_reference, compiled
+from numpyro_phylo.subsplits.kernels import (
+    NONE,
+    Softmax,
+    fill,
+    first_not_below,
+    integers,
+    join_up,
+    log_total,
+)
+from numpyro_phylo.subsplits.lookup import Lookup
 
 
-class Menu(NamedTuple):
-    """What sampling needs of the tables."""
+class _Scratch(NamedTuple):
+    """Each has an entry for each node."""
 
-    starts: Any  # (contexts + 1,)
-    rank: Any  # (choices,): how many of its context's choices come before it.
-    children: Any  # (choices, 2)
-    num_rounds: Any  # Enough halvings to search the widest context.
+    parent: Any
+    contexts: Any
+    children: Any
+    order: Any
+    sizes: Any
+    next_number: Any  # By size.
+    numbers: Any
 
-    @classmethod
-    def of(cls, tables: Tables) -> "Menu":
-        starts = tables.starts()
-        rank = np.arange(starts[-1]) - starts[tables.context]
-        fields = starts, rank, tables.children(slice(None)), int(rank.max()).bit_length()
-        return cls(*(np.asarray(field, np.int32) for field in fields))
+
+class _Sampler(NamedTuple):
+    lookup: Lookup
+    logits: Any
+    softmax: Softmax
+    scratch: _Scratch
 
 
 @partial(jax.jit, static_argnames=("num_draws", "num_taxa", "rooted"))
 def draw(
-    key: Array, menu: Menu, log_probs: Array, num_draws: int, num_taxa: int, rooted: bool
+    key: Array, lookup: Lookup, logits: Array, num_draws: int, num_taxa: int, rooted: bool
 ) -> Array:
-    """Parent arrays in canonical numbering, of shape (draws, nodes)."""
-    cumulative = _cumulative(menu, jnp.exp(lax.stop_gradient(log_probs)))
+    """Rooted parent arrays in canonical numbering, of shape (draws, 2n - 1).
 
-    def draw_one(uniforms: Array) -> Array:
-        parent = _descend(menu, cumulative, uniforms)
-        parent = parent if rooted else drop_root(parent)
-        if len(parent) == 2:
-            return parent
-        return canonical_numbering(parent, jnp.zeros(len(parent)))[0]
-
-    return jax.vmap(draw_one)(random.uniform(key, (num_draws, num_taxa - 1), cumulative.dtype))
+    Unless `rooted`, the root is moved to the branch of the first taxon.
+    """
+    size, uniforms = 2 * num_taxa - 1, random.uniform(key, (num_draws, num_taxa - 1), logits.dtype)
+    scratch = _Scratch(*[integers(size)] * len(_Scratch._fields))
+    scratch = scratch._replace(children=integers(size, 2))
+    outputs = integers(num_draws, size), Softmax.memory(lookup, logits.dtype), scratch
+    return ffi.call(_draw, (lookup, lax.stop_gradient(logits), uniforms, rooted), outputs)[0]
 
 
-def _cumulative(menu: Menu, probs: Array) -> Array:
-    """Running sums within each context. One sum over all would round off the small ones."""
-
-    def double(round_: Array, sums: Array) -> Array:
-        return sums + jnp.where(menu.rank >> round_ > 0, jnp.roll(sums, 1 << round_), 0.0)
-
-    return lax.fori_loop(jnp.int32(0), menu.num_rounds, double, probs)
-
-
-def _choose(menu: Menu, cumulative: Array, context: Array, uniform: Array) -> Array:
-    """The first choice whose running sum exceeds the draw."""
-    first, last = menu.starts[context], menu.starts[context + 1] - 1
-    target = uniform * cumulative[last]
-
-    def halve(bounds: tuple[Array, Array]) -> tuple[Array, Array]:
-        low, high = bounds
-        middle = low + (high - low) // 2
-        is_past = cumulative[middle] > target
-        return jnp.where(is_past, low, middle + 1), jnp.where(is_past, middle, high)
-
-    return lax.while_loop(lambda bounds: bounds[0] < bounds[1], halve, (first, last))[1]
+@compiled
+def _draw(
+    lookup: Lookup,
+    logits: Any,
+    uniforms: Any,
+    rooted: bool,
+    parents: Any,
+    softmax: Softmax,
+    scratch: _Scratch,
+) -> None:
+    sampler = by_reference(_Sampler(lookup, logits, softmax, scratch))
+    fill(softmax.log_totals, math.nan)
+    for i in range(len(parents)):
+        _descend(sampler, uniforms[i])
+        if not rooted:
+            _root_beside_first_taxon(scratch.parent)
+        _number_by_size(sampler.scratch, parents[i])
 
 
-def _descend(menu: Menu, cumulative: Array, uniforms: Array) -> Array:
+@compiled
+def _descend(sampler: Any, uniforms: Any) -> None:
     """Divide contexts in the order reached, and number their nodes down from the root."""
+    lookup, running, scratch = sampler.lookup, sampler.softmax.running, sampler.scratch
     num_taxa, root = len(uniforms) + 1, 2 * len(uniforms)
-    inner = jnp.arange(root, num_taxa - 1, -1, dtype=jnp.int32)
+    scratch.contexts[root], scratch.parent[root], newest = len(lookup.starts) - 2, NONE, root
+    for node in range(root, num_taxa - 1, -1):
+        context = scratch.contexts[node]
+        log_total(sampler, context)
+        first, last = lookup.starts[context], lookup.starts[context + 1] - 1
+        choice = first_not_below(running, first, last, (1 - uniforms[root - node]) * running[last])
+        for side in range(2):
+            below = lookup.below[lookup.subsplit[choice], side]
+            newest -= below >= num_taxa
+            child = newest if below >= num_taxa else below
+            scratch.contexts[child], scratch.parent[child] = below, node
 
-    def divide(carry: tuple[Array, Array], step: tuple[Array, Array]) -> tuple[Any, Array]:
-        (contexts, newest), (node, uniform) = carry, step
-        below = menu.children[_choose(menu, cumulative, contexts[node], uniform)]
-        is_inner = (below >= num_taxa).astype(jnp.int32)
-        numbers = newest - jnp.stack([is_inner[0], is_inner[0] + is_inner[1]])
-        children = jnp.where(is_inner, numbers, below)
-        return (contexts.at[children].set(below), numbers[1]), children
 
-    contexts = jnp.full(root + 1, len(menu.starts) - 2, jnp.int32)
-    children = lax.scan(divide, (contexts, jnp.int32(root)), (inner, uniforms))[1]
-    return jnp.full(root + 1, -1, jnp.int32).at[children].set(inner[:, None])
+@compiled
+def _root_beside_first_taxon(parent: Any) -> None:
+    root = len(parent) - 1
+    node, above = np.intp(parent[0]), root
+    if node == root:
+        return
+    while node != root:
+        parent[node], above, node = above, node, np.intp(parent[node])
+    for other in range(1, root):
+        if parent[other] == root and other != parent[0]:
+            parent[other] = above
+    parent[0] = root
+
+
+@compiled
+def _number_by_size(scratch: _Scratch, renumbered: Any) -> None:
+    """The order of `canonical_numbering`, by a counting sort."""
+    parent, _, children, order, sizes, next_number, numbers = scratch
+    num_taxa = len(parent) // 2 + 1
+    join_up(parent, children, order)
+    fill(sizes, 1)
+    fill(next_number, 0)
+    fill(numbers, NONE)
+    for node in order[: num_taxa - 1]:
+        sizes[node] = sizes[children[node, 0]] + sizes[children[node, 1]]
+        next_number[sizes[node]] += 1
+    start = num_taxa
+    for size in range(num_taxa + 1):
+        next_number[size], start = start, start + next_number[size]
+    for tip in range(num_taxa):
+        numbers[tip], node = tip, parent[tip]
+        while node != NONE and numbers[node] == NONE:
+            numbers[node] = next_number[sizes[node]]
+            next_number[sizes[node]] += 1
+            node = parent[node]
+    for node in range(len(parent)):
+        renumbered[numbers[node]] = NONE if parent[node] == NONE else numbers[parent[node]]

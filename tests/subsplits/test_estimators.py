@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import numpyro_phylo as phylo
-from numpyro_phylo.subsplits import census, estimators, expansion
+from numpyro_phylo.subsplits import census, expansion
 from tests.subsplits import by_enumeration as slow
 
 from_trees = phylo.SubsplitDAG.from_trees
@@ -120,7 +120,6 @@ def test_summaries_agree_with_enumeration(estimator, rooted, most_taxa, picks, f
 )
 def test_every_tree_has_its_probability(num_taxa, estimator, rooted, options, monkeypatch):
     monkeypatch.setattr(census, "_NODES_AT_ONCE", 40)
-    monkeypatch.setattr(estimators, "_NODES_AT_ONCE", 70)
     monkeypatch.setattr(expansion, "_PAIRS_AT_ONCE", 10)
     rng = np.random.default_rng(num_taxa)
     picks = [(rng.integers(945), rng.random()) for _ in range(4 * 3 ** (num_taxa - 5) + 1)]
