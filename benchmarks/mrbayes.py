@@ -1,6 +1,7 @@
 """Running MrBayes on a case, and reading its logs."""
 
 import contextlib
+import re
 import subprocess
 
 import numpy as np
@@ -62,3 +63,13 @@ def read_logs(stem, taxa):
     count = min(len(trees), len(lines))
     columns = dict(zip(header, np.array(lines[:count], float).T, strict=True))
     return phylo.Tree(trees.parent[:count], trees.branch_lengths[:count], taxa), columns
+
+
+def stepping_stone(program, genes, case, num_chains, num_generations, seed, folder):
+    """The log evidence, from MrBayes's default ladder of 50 powers."""
+    commands = f"""set seed={seed + 1} swapseed={seed + 1}; {BEAGLE}
+        ss ngen={num_generations} nruns=1 nchains={num_chains} samplefreq=100
+        printfreq=1000000 diagnfreq=1000000000 checkpoint=no;"""
+    run(program, script(genes, case.model, commands), folder)
+    table = (folder / "log").read_text().split("Marginal likelihood (ln)")[1]
+    return float(re.search(r"-\d+\.\d+", table)[0])

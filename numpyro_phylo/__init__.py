@@ -11,6 +11,7 @@ from numpyro_phylo.diagnostics.drawing import draw_tree
 from numpyro_phylo.diagnostics.from_arviz import from_arviz
 from numpyro_phylo.diagnostics.to_arviz import to_arviz
 from numpyro_phylo.diagnostics.tree_ess import tree_ess
+from numpyro_phylo.diagnostics.weighted_draws import WeightedDraws
 from numpyro_phylo.distributions.birth_death import BirthDeath, Yule
 from numpyro_phylo.distributions.birth_death_skyline import BirthDeathSkyline
 from numpyro_phylo.distributions.branch_lengths import GammaDirichlet
@@ -22,6 +23,9 @@ from numpyro_phylo.distributions.phylo_ctmc import PhyloCTMC
 from numpyro_phylo.distributions.sbn import SBN
 from numpyro_phylo.distributions.tree_distribution import TreeDistribution
 from numpyro_phylo.distributions.uniform_tree import UniformTree
+from numpyro_phylo.evidence.estimates import BayesFactor, Evidence, bayes_factor
+from numpyro_phylo.evidence.importance import importance_sampling
+from numpyro_phylo.evidence.stepping_stone import stepping_stone
 from numpyro_phylo.evolution.amino_acids import JTT, LG, WAG
 from numpyro_phylo.evolution.codons import GY94, codon_frequencies
 from numpyro_phylo.evolution.migration import AsymmetricRates, GLMRates
@@ -56,6 +60,9 @@ from numpyro_phylo.trees.reshaping import unrooted
 from numpyro_phylo.trees.splits import split_frequencies
 from numpyro_phylo.trees.time_tree import TimeTree
 from numpyro_phylo.trees.tree import Tree, stack_trees
+from numpyro_phylo.vi.objectives import VIMCO, ForwardKL, LeaveOneOutELBO, ReweightedWakeSleep
+from numpyro_phylo.vi.reweighting import reweight
+from numpyro_phylo.vi.sbn_guide import SBNGuide
 
 __all__ = [
     "DNA",
@@ -70,17 +77,21 @@ __all__ = [
     "PROTEIN",
     "SBN",
     "TN93",
+    "VIMCO",
     "WAG",
     "Alignment",
     "Alphabet",
     "AsymmetricRates",
+    "BayesFactor",
     "BirthDeath",
     "BirthDeathSkyline",
     "BrownianTraits",
     "Coalescent",
     "CustomMove",
+    "Evidence",
     "ExponentialGrowth",
     "FixedTopology",
+    "ForwardKL",
     "FreeRates",
     "GLMRates",
     "GammaDirichlet",
@@ -90,6 +101,7 @@ __all__ = [
     "InvariantSites",
     "Jump",
     "Leap",
+    "LeaveOneOutELBO",
     "LogisticGrowth",
     "Mk",
     "PhyloCTMC",
@@ -98,6 +110,8 @@ __all__ = [
     "RateMatrix",
     "Regraft",
     "ReversibleModel",
+    "ReweightedWakeSleep",
+    "SBNGuide",
     "SiteRates",
     "Skygrid",
     "Skyline",
@@ -110,9 +124,11 @@ __all__ = [
     "TreeNUTS",
     "UniformTree",
     "Walker",
+    "WeightedDraws",
     "Yule",
     "all_cores",
     "autocorrelated_clock",
+    "bayes_factor",
     "birth_death_rates",
     "calendar_date",
     "calibration",
@@ -123,6 +139,7 @@ __all__ = [
     "decimal_year",
     "draw_tree",
     "from_arviz",
+    "importance_sampling",
     "local_clocks",
     "monophyly",
     "move_summary",
@@ -135,8 +152,10 @@ __all__ = [
     "read_trees",
     "relaxed_clock",
     "renewal",
+    "reweight",
     "split_frequencies",
     "stack_trees",
+    "stepping_stone",
     "to_arviz",
     "tree_ess",
     "unrooted",

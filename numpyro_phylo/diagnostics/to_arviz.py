@@ -1,15 +1,13 @@
-"""From a finished `MCMC` run to ArviZ's container."""
+"""From a finished `MCMC` run, or weighted draws from a guide, to ArviZ's container."""
 
 import copy
 from collections.abc import Mapping, Sequence
-from functools import partial
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 import numpyro
-from numpyro import handlers
 from numpyro.distributions import Unit
 from numpyro.infer import MCMC
 
@@ -21,6 +19,7 @@ from numpyro_phylo.diagnostics.stored_trees import (
     trees_to_dataset,
     variable_name,
 )
+from numpyro_phylo.diagnostics.weighted_draws import WeightedDraws
 from numpyro_phylo.distributions.phylo_ctmc import PhyloCTMC
 from numpyro_phylo.target.model import Model, Values
 from numpyro_phylo.target.sites import Site, Trace, is_latent, unwrap
@@ -32,7 +31,7 @@ if TYPE_CHECKING:
 
 
 def to_arviz(
-    mcmc: MCMC,
+    mcmc: MCMC | WeightedDraws,
     *,
     log_likelihood: bool = True,
     join_partitions: bool = True,
@@ -44,6 +43,7 @@ def to_arviz(
     The posterior holds each tree's total length, under the site's name plus "_length". A dated
     tree also has "_root_height" and "_root_date".
 
+    :param mcmc: a finished run, or the result of `reweight`, which is resampled as one chain.
     :param log_likelihood: whether to compute the log likelihood of every site at every draw, which
         `az.loo` needs. It takes 8 bytes for each.
     :param join_partitions: whether the log likelihoods of several `PhyloCTMC` sites become the one
@@ -51,10 +51,15 @@ def to_arviz(
     :param coords: labels for dimensions, as in ArviZ.
     :param dims: names for the dimensions of posterior variables, as in ArviZ. Plates name theirs.
     """
-    if not isinstance(mcmc, MCMC) or mcmc._states is None:
-        raise ValueError(f"Expected a numpyro.infer.MCMC after its run, found {mcmc!r}.")
-    samples = jax.device_get(mcmc.get_samples(group_by_chain=True))
-    model = Model(mcmc.sampler.model, mcmc._args, mcmc._kwargs)
+    if isinstance(mcmc, WeightedDraws):
+        samples, model = jax.tree.map(lambda x: x[None], mcmc.resample()), mcmc.model
+    elif isinstance(mcmc, MCMC) and mcmc._states is not None:
+        samples = jax.device_get(mcmc.get_samples(group_by_chain=True))
+        model = Model(mcmc.sampler.model, mcmc._args, mcmc._kwargs)
+    else:
+        raise ValueError(
+            f"Expected a numpyro.infer.MCMC after its run, or what reweight gives, found {mcmc!r}."
+        )
     trace = model.trace(jax.tree.map(lambda draws: jax.numpy.asarray(draws[0, 0]), samples))
 
     trees = {name: value for name, value in samples.items() if isinstance(value, Tree)}
@@ -74,7 +79,7 @@ def to_arviz(
     }
     groups = {"trees": trees_to_dataset(trees), "observed_data": _observed_data(observed)}
     if log_likelihood and observed:
-        values = _log_likelihoods(mcmc, samples, trace)
+        values = _log_likelihoods(model, samples, trace)
         groups["log_likelihood"] = _log_likelihood_group(values, observed, join_partitions)
     for name, group in groups.items():
         if group.data_vars:
@@ -82,7 +87,7 @@ def to_arviz(
     return data
 
 
-def _convert(mcmc: MCMC, arrays: Values, dims: Values, coords: Mapping[str, Any] | None) -> Any:
+def _convert(mcmc: Any, arrays: Values, dims: Values, coords: Mapping[str, Any] | None) -> Any:
     """Let ArviZ make its container, with the posterior and the sampler's statistics."""
     import arviz
 
@@ -92,12 +97,19 @@ def _convert(mcmc: MCMC, arrays: Values, dims: Values, coords: Mapping[str, Any]
             f"Sites {clashes[0]!r} and {sites[variable_name(clashes[0])]!r} would have one name in "
             "ArviZ, where '/' becomes '.'. Rename one."
         )
-    # Without a model, ArviZ does not draw from the prior to learn what the trace has told us.
-    run = copy.copy(mcmc)
-    run.sampler = SimpleNamespace(model=None)
-    run.get_samples = lambda **_: {key: arrays[name] for key, name in sites.items()}
-    dims = {variable_name(name): list(names) for name, names in dims.items()}
-    data = arviz.from_numpyro(run, log_likelihood=False, coords=coords, dims=dims, pred_dims={})
+    posterior = {key: arrays[name] for key, name in sites.items()}
+    options = {"coords": coords, "dims": {variable_name(k): list(x) for k, x in dims.items()}}
+    if isinstance(mcmc, WeightedDraws):
+        groups = {"posterior": posterior}  # ArviZ 1 takes them as one argument.
+        is_old = arviz.__version__.startswith("0.")
+        data = arviz.from_dict(**(groups if is_old else {"data": groups}), **options)
+        figures = "pareto_k", "ess", "missed_mass"
+        data.posterior.attrs |= {f"importance_{name}": getattr(mcmc, name) for name in figures}
+    else:
+        # Without a model, ArviZ does not draw from the prior to learn what the trace has told us.
+        run = copy.copy(mcmc)
+        run.sampler, run.get_samples = SimpleNamespace(model=None), lambda **_: posterior
+        data = arviz.from_numpyro(run, log_likelihood=False, pred_dims={}, **options)
     for key, name in sites.items():
         data.posterior[key].attrs[SITE] = name
     return data
@@ -150,16 +162,15 @@ def _observed_data(observed: Trace) -> "Dataset":
     return group
 
 
-def _log_likelihoods(mcmc: MCMC, samples: Values, trace: Trace) -> Values:
+def _log_likelihoods(model: Model, samples: Values, trace: Trace) -> Values:
     latent = [name for name, site in trace.items() if is_latent(site)]
     if missing := [name for name in latent if name not in samples]:
         raise ValueError(
             f"The run has no draws of {missing}, which the log likelihood may depend on. Use "
             "to_arviz(mcmc, log_likelihood=False), or sample them with TreeNUTS."
         )
-    model = partial(handlers.seed(mcmc.sampler.model, 0), *mcmc._args, **mcmc._kwargs)
     draws = jax.device_put({name: samples[name] for name in latent})
-    return jax.device_get(numpyro.infer.log_likelihood(model, draws, batch_ndims=2))
+    return jax.device_get(numpyro.infer.log_likelihood(model.run, draws, batch_ndims=2))
 
 
 def _log_likelihood_group(values: Values, observed: Trace, join_partitions: bool) -> "Dataset":

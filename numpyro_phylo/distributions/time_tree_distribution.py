@@ -16,6 +16,7 @@ from numpyro_phylo.data.taxa import checked_taxa
 from numpyro_phylo.distributions.tree_distribution import AnyTreeDistribution
 from numpyro_phylo.trees.dating import check_fit, dated, tip_dates_of
 from numpyro_phylo.trees.time_tree import TimeTree
+from numpyro_phylo.trees.traversal import shuffled_numbering
 from numpyro_phylo.trees.tree import Tree
 
 Tips = TipDates | Tree | Mapping[str, Any] | Iterable[str]
@@ -91,9 +92,8 @@ class TimeTreeDistribution(AnyTreeDistribution):
             inner = jnp.sort(self.sample_inner_heights(inner_key, tips))
             parent, heights = _join_at_random(topology_key, tips, inner), jnp.append(tips, inner)
             # As in a sampler, the numbers of inner nodes say nothing.
-            new = jnp.arange(len(parent), dtype=parent.dtype)
-            new = new.at[len(tips) : -1].set(random.permutation(label_key, new[len(tips) : -1]))
-            return parent.at[new[:-1]].set(new[parent[:-1]]), heights.at[new].set(heights)
+            parent, new = shuffled_numbering(label_key, parent)
+            return parent, heights.at[new].set(heights)
 
         arrays = jax.vmap(draw)(random.split(key, math.prod(sample_shape)))
         parent, heights = (array.reshape(*sample_shape, -1) for array in arrays)

@@ -18,7 +18,15 @@ from numpyro_phylo.distributions.phylo_ctmc import NOT_REVERSIBLE
 from numpyro_phylo.mcmc.first_trees import Clues, any_tree, first_tree, given_trees, within_bounds
 from numpyro_phylo.mcmc.state import Point
 from numpyro_phylo.target.model import Context, Model, Values, has_bounds
-from numpyro_phylo.target.sites import Site, Trace, is_latent, is_latent_tree, unwrap
+from numpyro_phylo.target.sites import (
+    Site,
+    Trace,
+    is_latent,
+    is_latent_discrete,
+    is_latent_tree,
+    latent_values,
+    unwrap,
+)
 from numpyro_phylo.trees.tree import Tree
 
 _MAX_TRIES, _FIRST_SLACK = 100, 0.01
@@ -77,7 +85,7 @@ def _attempt(model: Model, wishes: Wishes, rng_key: Array, number: Array) -> Sta
         units |= {} if unit is None else {name: unit}
 
     trace = trace_with(trees, is_dated)
-    values = {name: site["value"] for name, site in trace.items() if is_latent(site)}
+    values = latent_values(trace)
     discrete = {name: values[name] for name in _discrete_sites(trace)}
     slack = jnp.asarray(_FIRST_SLACK, float) if any(map(has_bounds, trace.values())) else None
     position, context = model.unconstrain(trace, Context({}, units, discrete, {}, slack=slack))
@@ -106,8 +114,7 @@ def _first_value(wishes: Wishes, number: Array, trees: Values, is_dated: bool, s
 
 
 def _discrete_sites(trace: Trace) -> list[str]:
-    sites = [site for site in trace.values() if is_latent(site) and not is_latent_tree(site)]
-    discrete = [site for site in sites if site["fn"].support.is_discrete]
+    discrete = [*filter(is_latent_discrete, trace.values())]
     for site in discrete:
         if not site["fn"].has_enumerate_support:
             raise ValueError(

@@ -106,7 +106,7 @@ class _HeightsOfTopology(Distribution):
                 "Root it. If its root is a true polytomy, pass dated(tree)."
             )
         self.coordinates = HeightCoordinates(prior, self.parent)
-        super().__init__((), (self.coordinates.size,))
+        super().__init__((), self.coordinates.nodes.shape)
 
     def tree_at(self, x: Array) -> tuple[TimeTree, Array]:
         heights, log_jacobian = jnp.vectorize(self.coordinates.heights, signature="(m)->(n),()")(x)

@@ -4,11 +4,12 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax, nn
+from jax import Array, nn
 
 from numpyro_phylo.distributions.time_tree_distribution import TimeTreeDistribution
+from numpyro_phylo.target.coordinates import inverse_softplus
 from numpyro_phylo.target.warps import Warp
-from numpyro_phylo.trees.traversal import oldest_tips, reduce_subtrees
+from numpyro_phylo.trees.traversal import oldest_tips, reduce_subtrees, solve_down
 
 
 class HeightCoordinates:
@@ -24,7 +25,9 @@ class HeightCoordinates:
         self._lowest, self._highest = prior.tips.height_bounds
         self._uncertain = np.flatnonzero(self._highest > self._lowest)
         self._inner = np.arange(num_taxa, 2 * num_taxa - 1)
-        self.size = len(self._inner) + len(self._uncertain)
+        self._time_unit = self._highest.max() or 1.0
+        #: The node of each coordinate.
+        self.nodes = np.r_[self._inner, self._uncertain]
 
     def heights(self, x: Array) -> tuple[Array, Array]:
         """The heights of all nodes, and the log of the Jacobian."""
@@ -35,43 +38,51 @@ class HeightCoordinates:
         log_jacobian += (jnp.log(room) + nn.log_sigmoid(x) + nn.log_sigmoid(-x)).sum()
         return heights.at[tips].add(room * nn.sigmoid(x)), log_jacobian
 
-    def _inner_heights(self, x: Array) -> tuple[Array, Array]:
-        parent, highest, (times, jumps) = self._parent, self._prior.highest, self._prior.steps()
-        floors = oldest_tips(parent, jnp.asarray(self._lowest))
+    def of(self, heights: Array) -> Array:
+        parent, inner, tips = self._parent, self._inner, self._uncertain
+        warp, floors, highest = self._limits()
+        warped = heights if warp is None else warp.inverse(heights)
+        rises, ceilings = warped[inner] - floors[inner], warped[parent[inner]]
+        ceilings = ceilings.at[-1].set(floors[-1] + 2 * rises[-1] if highest is None else highest)
+        x = -inverse_softplus(self._counts() * jnp.log((ceilings - floors[inner]) / rises))
+        if highest is None:
+            x = x.at[-1].set(jnp.log(rises[-1] / self._time_unit))
+        above = jnp.minimum(heights[parent[tips]], self._highest[tips]) - heights[tips]
+        return jnp.append(x, jnp.log((heights[tips] - self._lowest[tips]) / above))
+
+    def _limits(self) -> tuple[Warp | None, Array, Any]:
+        """The warp if any, and in its time the floor of each node and the ceiling of the root."""
+        highest, (times, jumps) = self._prior.highest, self._prior.steps()
+        floors = oldest_tips(self._parent, jnp.asarray(self._lowest))
         if not len(times):
-            return self._by_ratios(x, floors, highest)
+            return None, floors, highest
         warp = Warp.cancelling(times, jumps)
-        highest = None if highest is None else warp.inverse(highest)
-        warped, log_jacobian = self._by_ratios(x, warp.inverse(floors), highest)
+        return warp, warp.inverse(floors), None if highest is None else warp.inverse(highest)
+
+    def _counts(self) -> Array:
+        is_inner = jnp.zeros(len(self._parent)).at[self._inner].set(1.0)
+        return reduce_subtrees(self._parent, is_inner)[self._inner]
+
+    def _inner_heights(self, x: Array) -> tuple[Array, Array]:
+        warp, floors, highest = self._limits()
+        warped, log_jacobian = self._by_ratios(x, floors, highest)
+        if warp is None:
+            return warped, log_jacobian
         heights, log_slopes = warp.forward(warped)
         return heights, log_jacobian + log_slopes[self._inner].sum()
 
     def _by_ratios(self, x: Array, floors: Array, highest: Any) -> tuple[Array, Array]:
-        parent, inner = self._parent, self._inner
-        counts = reduce_subtrees(parent, jnp.zeros(len(parent)).at[inner].set(1.0))[inner]
+        parent, inner, counts = self._parent, self._inner, self._counts()
         log_shares = nn.log_sigmoid(x) / counts
         log_slopes = log_shares + nn.log_sigmoid(-x) - jnp.log(counts)
         if highest is None:
-            log_rise = log_slope = x[-1] + np.log(self._highest.max() or 1.0)
+            log_rise = log_slope = x[-1] + np.log(self._time_unit)
         else:
             log_room = jnp.log(highest - floors[-1])
             log_rise, log_slope = log_room + log_shares[-1], log_room + log_slopes[-1]
         below, shares = inner[:-1], jnp.exp(log_shares[:-1])
         factors = jnp.zeros(len(parent)).at[below].set(shares)
         offsets = jnp.zeros(len(parent)).at[below].set(floors[below] * (1 - shares))
-        heights = _from_the_root(
-            parent, factors, offsets.at[-1].set(floors[-1] + jnp.exp(log_rise))
-        )
+        heights = solve_down(parent, factors, offsets.at[-1].set(floors[-1] + jnp.exp(log_rise)))
         rooms = heights[parent[below]] - floors[below]
         return heights, log_slope + (jnp.log(rooms) + log_slopes[:-1]).sum()
-
-
-def _from_the_root(parent: Array, factors: Array, offsets: Array) -> Array:
-    """Solve h = offset + factor × (the parent's h), in logarithmically many rounds."""
-
-    def double(_: int, maps: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        above, factors, offsets = maps
-        return above[above], factors * factors[above], offsets + factors * offsets[above]
-
-    start = parent.at[-1].set(len(parent) - 1), factors, offsets
-    return lax.fori_loop(0, len(parent).bit_length(), double, start)[2]

@@ -1,6 +1,5 @@
 """A NumPyro model with tree sites, as a density over unconstrained values."""
 
-import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,12 +14,18 @@ from numpyro_phylo.distributions.branch_lengths import length_bounds
 from numpyro_phylo.distributions.calibrations import Calibration
 from numpyro_phylo.target.coordinates import LengthCoordinates, UnrootedCoordinates
 from numpyro_phylo.target.gaps import GapCoordinates
-from numpyro_phylo.target.sites import Site, Trace, alignments_of, is_latent, is_latent_tree, unwrap
+from numpyro_phylo.target.sites import (
+    Site,
+    Trace,
+    alignments_of,
+    is_jacobian,
+    is_latent,
+    is_latent_tree,
+    unwrap,
+)
 from numpyro_phylo.trees.tree import Tree
 
 Values = dict[str, Any]
-
-_JACOBIAN = re.compile(r"_.*_log_det\Z", re.DOTALL)  # The factors that NumPyro adds.
 
 
 class Context(NamedTuple):
@@ -61,15 +66,15 @@ def with_tree(
     return position | {name: x}, context._replace(parents=parents, spacings=spacings)
 
 
-class _Heated(Messenger):
+class Heated(Messenger):
     """Scale the model's observed sites and factors."""
 
-    def __init__(self, function: Callable[[], Any], context: Context) -> None:
+    def __init__(self, function: Callable[..., Any], context: Context) -> None:
         super().__init__(function)
         self._context = context
 
     def process_message(self, site: Site) -> None:
-        if site["type"] == "sample" and site["is_observed"] and not _JACOBIAN.match(site["name"]):
+        if site["type"] == "sample" and site["is_observed"] and not is_jacobian(site):
             for power in self._context.powers(of_alignment=any(alignments_of(site))):
                 site["scale"] = power * (1.0 if site["scale"] is None else site["scale"])
 
@@ -94,9 +99,11 @@ class Model:
     A *position* has an unconstrained array for each continuous site and for each tree's lengths.
     """
 
+    coordinates_of = staticmethod(coordinates_of)
+
     def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
-        # The seed serves only `numpyro.prng_key` and `numpyro.param`, which stay constant.
-        self._run = lambda: handlers.seed(function, 0)(*args, **(kwargs or {}))
+        #: The seed serves only `numpyro.prng_key` and `numpyro.param`, which stay constant.
+        self.run = lambda: handlers.seed(function, 0)(*args, **(kwargs or {}))
         self._unseeded = lambda: function(*args, **(kwargs or {}))
         #: Minus the log density at ``(position, context)``. It is traced once for all its uses.
         self.potential = jax.jit(self._potential)
@@ -134,7 +141,7 @@ class Model:
             if is_latent(site) and name not in [*trees, *context.discrete]
         }
         for name in trees:
-            coordinates = coordinates_of(trace[name], position, context)
+            coordinates = self.coordinates_of(trace[name], position, context)
             position, context = with_tree(
                 position, context, name, coordinates, trace[name]["value"]
             )
@@ -143,7 +150,7 @@ class Model:
     def _potential(self, position: Values, context: Context, slack: Any = None) -> Array:
         model, others, built = self._with_trees(position, context, {})
         model = model if slack is None else _Cushioned(model, slack)
-        energy = potential_energy(_Heated(model, context), (), {}, others)
+        energy = potential_energy(Heated(model, context), (), {}, others)
         return energy - sum(log_jacobian for _, log_jacobian in built.values())
 
     def _with_trees(
@@ -157,9 +164,9 @@ class Model:
             if name not in context.parents:
                 return context.discrete.get(name)
             if name not in given:
-                coordinates = coordinates_of(site, position, context)
+                coordinates = self.coordinates_of(site, position, context)
                 built[name] = coordinates.tree(position[name], *context.frame(name))
             return built[name][0]
 
         others = {name: x for name, x in position.items() if name not in context.parents}
-        return handlers.substitute(self._run, substitute_fn=choose), others, built
+        return handlers.substitute(self.run, substitute_fn=choose), others, built

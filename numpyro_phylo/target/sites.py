@@ -1,8 +1,10 @@
 """Reading the sites of a NumPyro trace."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
+import jax.numpy as jnp
 from numpyro.distributions import (
     Distribution,
     ExpandedDistribution,
@@ -17,6 +19,7 @@ from numpyro_phylo.distributions.tree_distribution import AnyTreeDistribution
 Site = dict[str, Any]
 Trace = dict[str, Site]
 
+_JACOBIAN = re.compile(r"_.*_log_det\Z", re.DOTALL)
 _WRAPPERS = ExpandedDistribution, Independent, MaskedDistribution
 
 
@@ -33,6 +36,31 @@ def is_latent(site: Site) -> bool:
 
 def is_latent_tree(site: Site) -> bool:
     return is_latent(site) and isinstance(unwrap(site["fn"]), AnyTreeDistribution)
+
+
+def is_latent_discrete(site: Site) -> bool:
+    return is_latent(site) and not is_latent_tree(site) and site["fn"].support.is_discrete
+
+
+def is_jacobian(site: Site) -> bool:
+    """Whether it is a factor that NumPyro has added for a change of variables."""
+    return bool(_JACOBIAN.match(site["name"]))
+
+
+def latent_values(trace: Trace) -> dict[str, Any]:
+    return {name: site["value"] for name, site in trace.items() if is_latent(site)}
+
+
+def log_prob_of(site: Site) -> Any:
+    """What a sample site adds to the log density."""
+    scale = 1.0 if site["scale"] is None else site["scale"]
+    intermediates = [site["intermediates"]] if site["intermediates"] else []  # Flows need them.
+    return jnp.sum(scale * site["fn"].log_prob(site["value"], *intermediates))
+
+
+def log_joint(trace: Trace) -> Any:
+    sites = [site for site in trace.values() if site["type"] == "sample" and not is_jacobian(site)]
+    return sum(map(log_prob_of, sites), 0.0)
 
 
 def alignments_of(site: Site) -> Iterator[tuple[PhyloCTMC, Any]]:

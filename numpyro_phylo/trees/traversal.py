@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array, lax, random
 
 
 def _ancestors(parent: Array) -> Array:
@@ -45,6 +45,24 @@ def sum_paths(parent: Array, values: Array) -> Array:
         return total + total.at[ancestor].get(mode="fill", fill_value=0), _twice_as_far(ancestor)
 
     return lax.fori_loop(0, len(parent).bit_length(), double, (values, _ancestors(parent)))[0]
+
+
+def solve_down(parent: Array, factors: Array, offsets: Array) -> Array:
+    """Solve x = offset + factor × (the parent's x). The last node is the root, with factor zero."""
+
+    def double(_: int, maps: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        above, factors, offsets = maps
+        return above[above], factors * factors[above], offsets + factors * offsets[above]
+
+    start = parent.at[-1].set(len(parent) - 1), factors, offsets
+    return lax.fori_loop(0, len(parent).bit_length(), double, start)[2]
+
+
+def shuffled_numbering(key: Array, parent: Array) -> tuple[Array, Array]:
+    """A rooted binary tree with its inner nodes but the root renumbered, and each one's number."""
+    new, inner = jnp.arange(len(parent), dtype=parent.dtype), slice(len(parent) // 2 + 1, -1)
+    new = new.at[inner].set(random.permutation(key, new[inner]))
+    return parent.at[new[:-1]].set(new[parent[:-1]]), new
 
 
 class Visits(NamedTuple):

@@ -1,0 +1,1 @@
+"""Marginal likelihoods and Bayes factors."""

@@ -1,0 +1,47 @@
+"""The evidence, from the weights of a guide's draws."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from numpyro_phylo.diagnostics.weighted_draws import HIGHEST_PARETO_K, log_mean_exp
+from numpyro_phylo.evidence.estimates import Evidence, variance_of_mean
+from numpyro_phylo.target.model import Values
+from numpyro_phylo.vi.reweighting import weigh
+
+# Beyond these, the error of the estimate of the error matters.
+_MOST_MISSED_MASS, _LARGEST_ERROR = 0.9, 0.35
+
+
+def importance_sampling(
+    rng_key: Array,
+    guide: Callable[..., Any],
+    params: Values,
+    *args: Any,
+    num_draws: int = 10_000,
+    model: Callable[..., Any] | None = None,
+    **kwargs: Any,
+) -> Evidence:
+    """The mean weight of draws from a fitted guide. Arguments are as for `reweight`.
+
+    An `SBNGuide` holds draws from the posterior, so its weights w can be capped at c without bias:
+    the evidence is E_guide[min(w, c)] / E_posterior[min(1, c / w)]. That bounds the variance, and
+    counts the topologies outside its DAG. If the guide is too poor, this raises `ValueError`.
+    """
+    weighted = weigh(rng_key, guide, params, (args, kwargs), num_draws, model)
+    capped = np.minimum(weighted.log_weights, weighted.log_cap)
+    estimate = log_mean_exp(capped)
+    variance = np.exp(capped - estimate).var(ddof=1) / num_draws
+    if (reach := weighted.reach).any():
+        estimate -= math.log(reach.mean())
+        variance += variance_of_mean(reach / reach.mean()) + len(reach) ** -2
+    has_heavy_tail = weighted.log_cap == math.inf and weighted.pareto_k > HIGHEST_PARETO_K
+    if has_heavy_tail or weighted.missed_mass > _MOST_MISSED_MASS or variance > _LARGEST_ERROR**2:
+        raise ValueError(
+            f"The guide is too far from the posterior to give the evidence ({weighted.figures}). "
+            "Train it for longer, or use stepping_stone, which needs no guide."
+        )
+    return Evidence(estimate, math.sqrt(variance))

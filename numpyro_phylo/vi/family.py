@@ -1,0 +1,190 @@
+"""The variational family: a distribution of all a model's latent sites, as pure functions."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax, random
+from numpyro.distributions import biject_to, constraints
+
+from numpyro_phylo.mcmc.chains import count, taken
+from numpyro_phylo.subsplits.dag import SubsplitDAG
+from numpyro_phylo.target.full import FullCoordinates, FullModel, Unconstrained
+from numpyro_phylo.target.model import Context, Values, has_bounds
+from numpyro_phylo.target.sites import Trace, is_latent, unwrap
+from numpyro_phylo.vi.fields import Field
+from numpyro_phylo.vi.other_sites import Categories, Rest, Whitening
+from numpyro_phylo.vi.tree_factor import TreeFactor
+
+_MOST_NODES_TO_FIT = 1_500_000
+# Training sees a wall of this many root heights past a calibration's bound, which has a gradient.
+_SLACK = 0.002
+
+
+class Draw(NamedTuple):
+    parents: Values
+    discrete: Values
+    discrete_log_prob: Array  # Of those two.
+    white: Values
+    rest_log_prob: Array
+    fields: dict[str, Field]
+    numbers: Values  # Of each field. Their derivatives are in its parameters alone.
+
+
+class Declared(NamedTuple):
+    """A parameter, as `numpyro.param` takes it."""
+
+    value: Any
+    constraint: Any = constraints.real
+
+
+def unconstrained_draws(model: FullModel, draws: Values) -> Unconstrained:
+    return jax.device_get(jax.jit(lambda draws: lax.map(model.unconstrained, draws))(draws))
+
+
+def node_counts(trace: Trace, trees: Values) -> set[int]:
+    priors = [unwrap(trace[name]["fn"]) for name in trees]
+    return {p.event_shape[0] - root for p in priors if p.is_rooted for root in (0, 1)}
+
+
+class Family:
+    """The other sites, and each tree given those. `draws` must lie within the DAGs."""
+
+    def __init__(
+        self,
+        rng_key: Array,
+        model: FullModel,
+        dags: dict[str, SubsplitDAG],
+        draws: Values,
+        make_rest: Callable[..., Any],
+    ) -> None:
+        trace = model.trace(jax.device_put(taken(draws, 0)))
+        num_nodes = sum(draws[name].num_nodes for name in dags)
+        draws = taken(draws, slice(None, None, 1 + count(draws) * num_nodes // _MOST_NODES_TO_FIT))
+        position, parents, discrete, _ = unconstrained_draws(model, draws)
+        self.trees = {
+            name: TreeFactor(dags[name], draws[name].taxa, nodes)
+            for name, nodes in _field_nodes(trace, dags).items()
+        }
+        fields = {name for tree in self.trees.values() for name in tree.nodes}
+        others = {name: x for name, x in position.items() if name not in fields}
+        self.whitening = Whitening(others, node_counts(trace, dags))
+        self.rest = Rest(rng_key, self.whitening, make_rest)
+        self.discrete = {name: Categories(trace[name], x) for name, x in discrete.items()}
+        self.slack = _SLACK if any(map(has_bounds, trace.values())) else None
+
+        drivers = np.asarray(jax.jit(jax.vmap(self._drivers))(position))
+        own = {k: x.start_from(parents[k], position, drivers) for k, x in self.trees.items()}
+        own |= {name: each.logits for name, each in self.discrete.items()}
+        self.model_params = _declared(trace)
+        self.params = {_param(name): Declared(jax.device_put(x)) for name, x in own.items()}
+        self.params |= self.model_params | _declared(self.rest.trace)
+
+    def draw(self, rng_key: Array, params: Values, num_draws: int) -> Draw:
+        rng_key, *keys = random.split(rng_key, 1 + len(self.trees))
+        topologies = {
+            name: tree.draw(key, params[_param(name)], num_draws)
+            for key, (name, tree) in zip(keys, self.trees.items(), strict=True)
+        }
+
+        def complete(rng_key: Array, topologies: Values) -> Draw:
+            fields, log_prob = self._fields(params, topologies)
+            keys = iter(random.split(rng_key, 1 + len(self.discrete) + len(fields)))
+            discrete = {k: x.draw(next(keys), params[_param(k)]) for k, x in self.discrete.items()}
+            white, rest_log_prob = self.rest.draw(next(keys), params)
+            others = lax.stop_gradient(self.whitening.global_vector(white))
+            numbers = {
+                name: field.draw(random.normal(next(keys), field.columns.loc.shape), others)
+                for name, field in fields.items()
+            }
+            log_prob += self._discrete_log_prob(params, discrete)
+            parents = {name: each[0] for name, each in topologies.items()}
+            return Draw(parents, discrete, log_prob, white, rest_log_prob, fields, numbers)
+
+        return jax.vmap(complete)(random.split(rng_key, num_draws), topologies)
+
+    def log_weight(self, model: FullModel, draw: Draw, context: Context | None = None) -> Array:
+        """log p - log q. Of a `context`, the powers and slack count."""
+        position, context = self._point(draw, context)
+        potential = model.potential if context.slack is None else model.cushioned
+        log_prob = draw.discrete_log_prob + draw.rest_log_prob
+        log_prob += self._numbers_log_prob(draw.fields, draw.numbers, draw.white)
+        return -potential(position, context) - log_prob
+
+    def values(self, model: FullModel, draw: Draw) -> Values:
+        """Of every latent site."""
+        return model.constrain(*self._point(draw))
+
+    def log_probs(self, params: Values, points: Unconstrained) -> Array:
+        """The density of each of a batch of points, in the model's own values."""
+
+        def complete(point: Unconstrained, topologies: Values) -> Array:
+            fields, log_prob = self._fields(params, topologies)
+            white = self.whitening.whiten(point.position)
+            log_prob += self._discrete_log_prob(params, point.discrete)
+            log_prob += self.rest.log_prob(params, white)
+            log_prob += self._numbers_log_prob(fields, point.position, white)
+            return log_prob - sum(point.log_jacobians.values())
+
+        topologies = {
+            k: x.locate(params[_param(k)], points.parents[k]) for k, x in self.trees.items()
+        }
+        return jax.vmap(complete)(points, topologies)
+
+    def tree_params(self, params: Values, name: str) -> Values:
+        return params[_param(name)]
+
+    def _drivers(self, position: Values) -> Array:
+        return self.whitening.global_vector(self.whitening.whiten(position))
+
+    def _fields(self, params: Values, topologies: Values) -> tuple[dict[str, Field], Array]:
+        fields, log_prob = {}, jnp.zeros(())
+        for name, (*_, own_log_prob, places) in topologies.items():
+            fields |= self.trees[name].fields(params[_param(name)], places)
+            log_prob += own_log_prob
+        return fields, log_prob
+
+    def _discrete_log_prob(self, params: Values, values: Values) -> Any:
+        return sum(x.log_prob(params[_param(k)], values[k]) for k, x in self.discrete.items())
+
+    def _numbers_log_prob(self, fields: dict[str, Field], numbers: Values, white: Values) -> Any:
+        others = self.whitening.global_vector(white)
+        log_prob = sum(field.log_prob(numbers[name], others) for name, field in fields.items())
+        return log_prob - self.whitening.log_jacobian
+
+    def _point(self, draw: Draw, context: Context | None = None) -> tuple[Values, Context]:
+        context = context or Context({}, {}, {}, {})
+        position = draw.numbers | self.whitening.colour(draw.white)
+        return position, context._replace(parents=draw.parents, discrete=draw.discrete)
+
+
+def _param(site_name: str) -> str:
+    return f"{site_name}_auto_tables"
+
+
+def _declared(trace: Trace) -> dict[str, Declared]:
+    return {
+        name: Declared(site["value"], site["kwargs"].get("constraint", constraints.real))
+        for name, site in trace.items()
+        if site["type"] == "param"
+    }
+
+
+def _field_nodes(trace: Trace, trees: Values) -> dict[str, dict[str, np.ndarray]]:
+    """Besides a tree's own, a later site with a number for each branch of a dated tree is one."""
+    found: dict[str, dict[str, np.ndarray]] = {}
+    dated: dict[tuple[int, ...], str] = {}
+    for site in filter(is_latent, trace.values()):
+        name, support, shape = site["name"], site["fn"].support, np.shape(site["value"])
+        if name in trees:
+            found[name] = {name: FullCoordinates(unwrap(site["fn"])).nodes()}
+            dated |= {(site["value"].num_branches,): name} if trees[name].rooted else {}
+        elif shape in dated and not support.is_discrete and _keeps_shape(support, shape):
+            found[dated[shape]][name] = np.arange(*shape)
+    return found
+
+
+def _keeps_shape(support: Any, shape: tuple[int, ...]) -> bool:
+    return biject_to(support).inverse_shape(shape) == shape

@@ -1,0 +1,130 @@
+"""Distributions of the sites that are not trees, centred and scaled by draws from the posterior."""
+
+import inspect
+import math
+from collections.abc import Callable, Collection
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from jax import Array, nn, random
+from numpyro import handlers
+from numpyro.distributions import Delta, Normal
+from numpyro.infer import autoguide, init_to_feasible
+from numpyro.infer.util import log_density
+
+from numpyro_phylo.target.model import Values
+from numpyro_phylo.target.sites import Site, Trace
+
+_MOST_CORRELATED = 64
+
+
+class Whitening:
+    """A linear map from standard normal values to unconstrained ones with the draws' moments.
+
+    The smallest sites are *global*, and are correlated. The others are only scaled.
+
+    :param node_counts: an axis of such a length may run over the nodes of a dated tree. Their
+        numbers mean nothing from one run to the next, so it gets one mean and one scale.
+    """
+
+    def __init__(self, draws: Values, node_counts: Collection[int]) -> None:
+        self.shapes = {name: x.shape[1:] for name, x in sorted(draws.items())}
+        self._means, self._scales, self._global, size = {}, {}, [], 0
+        for name in sorted(self.shapes, key=lambda name: draws[name][0].size):
+            x = draws[name]
+            axes = 0, *(axis for axis in range(1, x.ndim) if x.shape[axis] in node_counts)
+            self._means[name] = x.mean(axes, keepdims=True)[0]
+            self._scales[name] = np.maximum(x.std(axes, keepdims=True)[0], 1e-8)
+            if len(axes) == 1 and size + x[0].size <= min(_MOST_CORRELATED, len(x) // 10):
+                self._global, size = [*self._global, name], size + x[0].size
+        self._root = self._inverse = np.eye(size)
+        if size:
+            scaled = np.hstack([self._scaled(draws)[k].reshape(len(x), -1) for k in self._global])
+            self._root = np.linalg.cholesky((scaled.T @ scaled + np.eye(size)) / (len(x) + 1))
+            self._inverse = np.linalg.inv(self._root)
+        self.log_jacobian = np.log(self._root.diagonal()).sum() + sum(
+            np.log(np.broadcast_to(self._scales[k], shape)).sum()
+            for k, shape in self.shapes.items()
+        )
+
+    def colour(self, white: Values) -> Values:
+        scaled = self._mixed(self._root, white)
+        return {name: self._means[name] + self._scales[name] * x for name, x in scaled.items()}
+
+    def whiten(self, position: Values) -> Values:
+        return self._mixed(self._inverse, self._scaled(position))
+
+    def global_vector(self, values: Values) -> Array:
+        return jnp.concatenate([jnp.zeros(0), *(jnp.ravel(values[k]) for k in self._global)])
+
+    def standard_model(self) -> None:
+        for name, shape in self.shapes.items():
+            numpyro.sample(name, Normal().expand(shape).to_event())
+
+    def _scaled(self, position: Values) -> Values:
+        return {k: (position[k] - self._means[k]) / self._scales[k] for k in self.shapes}
+
+    def _mixed(self, matrix: np.ndarray, values: Values) -> Values:
+        vector, values = (matrix * self.global_vector(values)).sum(axis=1), dict(values)
+        for name in self._global:
+            size = math.prod(self.shapes[name])
+            values[name], vector = vector[:size].reshape(self.shapes[name]), vector[size:]
+        return values
+
+
+class Rest:
+    """An autoguide over the white values. Its supports never depend on a tree, as a site's may."""
+
+    def __init__(self, rng_key: Array, whitening: Whitening, make: Callable[..., Any]) -> None:
+        self._names, self._guide = list(whitening.shapes), whitening.standard_model
+        if self._names:
+            wishes = {"init_loc_fn": init_to_feasible, "init_scale": 1.0}
+            known = inspect.signature(make).parameters.keys() - getattr(make, "keywords", {})
+            self._guide = make(self._guide, **{k: x for k, x in wishes.items() if k in known})
+        self.trace = handlers.trace(handlers.seed(self._guide, rng_key)).get_trace()
+
+    def draw(self, rng_key: Array, params: Values) -> tuple[Values, Array]:
+        log_prob, trace = log_density(handlers.seed(self._guide, rng_key), (), {}, params)
+        return {name: trace[name]["value"] for name in self._names}, jnp.asarray(log_prob)
+
+    @property
+    def can_score(self) -> bool:
+        """Whether its density is known at points that it has not drawn."""
+        one_way = autoguide.AutoBNAFNormal, autoguide.AutoDAIS, autoguide.AutoGuideList
+        return not isinstance(self._guide, one_way) and has_density(self.trace)
+
+    def log_prob(self, params: Values, white: Values) -> Array:
+        if not self.can_score:
+            raise ValueError(
+                f"This needs the density of {type(self._guide).__name__} at given points, which "
+                "it cannot compute. Use AutoNormal, AutoMultivariateNormal or AutoIAFNormal."
+            )
+        if isinstance(self._guide, autoguide.AutoContinuous):
+            white = {f"_{self._guide.prefix}_latent": self._guide._unpack_latent.inv(white)}
+        return log_density(self._guide, (), {}, params | white)[0]
+
+
+def has_density(trace: Trace) -> bool:
+    """Whether a guide draws its sites, and does not just put them at a point."""
+    sites = [site for site in trace.values() if site["type"] == "sample"]
+    points = [
+        site for site in sites if isinstance(getattr(site["fn"], "base_dist", site["fn"]), Delta)
+    ]
+    hidden = [site for site in sites if site["infer"].get("is_auxiliary") and site not in points]
+    return not points or bool(hidden)
+
+
+class Categories:
+    """Independent distributions over the values of each element of a discrete site."""
+
+    def __init__(self, site: Site, draws: np.ndarray) -> None:
+        self._values = np.asarray(site["fn"].enumerate_support(False), draws.dtype).ravel()
+        self.logits = np.log((draws[..., None] == self._values).sum(axis=0) + 0.5)
+
+    def draw(self, rng_key: Array, logits: Array) -> Array:
+        return jnp.asarray(self._values)[random.categorical(rng_key, logits)]
+
+    def log_prob(self, logits: Array, value: Array) -> Array:
+        return (nn.log_softmax(logits) * (value[..., None] == self._values)).sum()

@@ -1,0 +1,45 @@
+"""A fitted guide as an independence proposal."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, random
+
+from numpyro_phylo.mcmc.chains import taken
+from numpyro_phylo.mcmc.moves import CustomMove
+from numpyro_phylo.target.full import FullCoordinates
+from numpyro_phylo.target.model import Values
+from numpyro_phylo.target.sites import Trace, unwrap
+from numpyro_phylo.trees.time_tree import TimeTree
+from numpyro_phylo.trees.tree import Tree
+from numpyro_phylo.vi.family import Family
+
+
+class GuideMove(CustomMove):
+    reaches_all = False  # It cannot leave the DAG.
+
+
+def guide_move(family: Family, params: Values, trace: Trace, repeats: int) -> GuideMove:
+    """A move does not see the other sites. It takes them as typical, and bounds from `trace`."""
+
+    def guide(rng_key: Array, tree: Tree) -> tuple[Tree, Array]:
+        kinds = {(x.taxa, x.dag.rooted): name for name, x in reversed(family.trees.items())}
+        if (name := kinds.get((tree.taxa, isinstance(tree, TimeTree)))) is None:
+            raise ValueError(f"The guide was fitted to no tree with the taxa of {tree!r}.")
+        factor, own = family.trees[name], family.tree_params(params, name)
+        coordinates = FullCoordinates(unwrap(trace[name]["fn"]))
+        typical = jnp.zeros_like(own[name]["drive"])
+
+        def log_prob(tree: Tree) -> Array:
+            of_topology, places = taken(factor.locate(own, tree.parent[None]), 0)
+            x, log_jacobian = coordinates.of(tree)
+            return (
+                of_topology + factor.fields(own, places)[name].log_prob(x, typical) - log_jacobian
+            )
+
+        topology_key, noise_key = random.split(rng_key)
+        parent, _, places = jax.tree.map(lambda x: x[0], factor.draw(topology_key, own, 1))
+        noise = random.normal(noise_key, factor.nodes[name].shape)
+        new = coordinates.tree(factor.fields(own, places)[name].draw(noise, typical), parent)[0]
+        return new, log_prob(tree) - log_prob(new)
+
+    return GuideMove(guide, repeats)

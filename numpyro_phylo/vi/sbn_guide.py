@@ -1,0 +1,234 @@
+"""The guide as users and `SVI` see it."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from jax import Array, lax, random
+from numpyro import handlers
+from numpyro.distributions import Distribution, constraints
+from numpyro.infer.autoguide import AutoNormal
+from numpyro.primitives import mutable
+
+from numpyro_phylo.compiled.arrays import is_concrete, require_x64
+from numpyro_phylo.data.errors import InputError
+from numpyro_phylo.mcmc.chains import count, taken
+from numpyro_phylo.mcmc.moves import CustomMove
+from numpyro_phylo.mcmc.tree_nuts import TreeNUTS
+from numpyro_phylo.subsplits.dag import SubsplitDAG
+from numpyro_phylo.target.full import FullModel
+from numpyro_phylo.target.model import Model, Values
+from numpyro_phylo.target.sites import Site, is_latent, is_latent_tree, unwrap
+from numpyro_phylo.trees.time_tree import TimeTree, summaries
+from numpyro_phylo.trees.tree import Tree
+from numpyro_phylo.vi.family import Family
+from numpyro_phylo.vi.proposal import guide_move
+from numpyro_phylo.vi.search import Draws, is_inside, search, trees_among
+
+#: The mutable site that counts steps, for annealing.
+STEP = "_sbn_guide_step"
+
+_FEWEST_DRAWS = 100
+_EM_ALPHA, _NODES_FOR_EM = 0.01, 3e7
+
+
+class SBNGuide:
+    """A guide for any model that `TreeNUTS` accepts. Train it with `VIMCO` or its relatives.
+
+    Topologies come from a subsplit Bayesian network (Zhang and Matsen 2019). Its first call runs
+    the sampler, and it starts from the frequencies and moments seen.
+
+    :param model: a NumPyro model.
+    :param dag: the topologies to choose among and their first probabilities, or a dict of those by
+        site. By default the sampler runs until new chains stay inside what it has found.
+    :param rest: the autoguide for the continuous sites besides trees, as a class or a function of a
+        model. It sees them unconstrained and standardised.
+    :param max_draws: the most draws that the search may take. By default it depends on their cost.
+    :param samples: those of an `MCMC` run on the same model and data, to use in place of a search.
+    :param init_tree: where the search starts, as for `TreeNUTS`.
+    """
+
+    def __init__(
+        self,
+        model: Callable[..., Any],
+        dag: SubsplitDAG | dict[str, SubsplitDAG] | None = None,
+        rest: Callable[..., Any] = AutoNormal,
+        *,
+        max_draws: int | None = None,
+        samples: Values | None = None,
+        init_tree: Tree | dict[str, Tree] | None = None,
+    ) -> None:
+        if not isinstance(dag, SubsplitDAG | dict | None):
+            raise TypeError(f"dag must be a SubsplitDAG, as from from_trees, found {dag!r}.")
+        if isinstance(rest, numpyro.infer.autoguide.AutoGuide) or not callable(rest):
+            raise TypeError(f"rest must be a class such as AutoNormal, found {rest!r}.")
+        if max_draws is not None and max_draws < _FEWEST_DRAWS:
+            raise ValueError(f"max_draws must be at least {_FEWEST_DRAWS}, found {max_draws}.")
+        self.model, self._given_dag, self._rest = model, dag, rest
+        self._max_draws, self._samples = max_draws, samples
+        self._kernel = TreeNUTS(model, init_tree=init_tree)
+        self._family: Family | None = None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Values:
+        if self._family is None:
+            rng_key = numpyro.prng_key()
+            with handlers.block():
+                self.set_up(rng_key, *args, **kwargs)
+        mutable(STEP, jnp.zeros((), int))
+        params = {name: _read(name, *each) for name, each in self.family.params.items()}
+        rng_key, model = numpyro.prng_key(), self.bound(params, args, kwargs)
+        with handlers.block():
+            values = jax.jit(lambda key: self._draw_values(key, params, model, 1))(rng_key)
+        return {name: numpyro.sample(name, _Drawn(x)) for name, x in taken(values, 0).items()}
+
+    def set_up(self, rng_key: Array, *args: Any, **kwargs: Any) -> None:
+        """Find the support and the first parameters. `SVI.init` does this."""
+        require_x64()
+        if rng_key is None or not is_concrete(rng_key, args, kwargs):
+            raise ValueError(
+                "SBNGuide runs a search when it is first called, so that call must be seeded and "
+                "outside jit, vmap and Predictive. Call svi.init or svi.run first."
+            )
+        search_key, family_key = random.split(rng_key)
+        model, self.arguments = FullModel(self.model, args, kwargs), (args, kwargs)
+        if self._samples is None:
+            limits = self._max_draws, not isinstance(self._given_dag, SubsplitDAG)
+            draws = search(search_key, self._kernel, args, kwargs, *limits)
+        else:
+            draws = Draws.of(checked_samples(model, self._samples))
+        dags = {name: self._dag_for(name, x) for name, x in trees_among(draws.seen).items()}
+        if isinstance(self._given_dag, dict) and (unknown := self._given_dag.keys() - dags):
+            raise InputError(f"dag names the sites {sorted(unknown)}, but the trees are {[*dags]}.")
+        inside = taken(draws.seen, is_inside(dags, draws.seen))
+        if count(inside) < _FEWEST_DRAWS // 5:
+            raise InputError(
+                f"Only {count(inside)} of {count(draws.seen)} draws from the posterior lie in the "
+                "given DAG, so it misses nearly all that the data support. Leave dag out."
+            )
+        self._family = Family(family_key, model, dags, inside, self._rest)
+        #: Draws from the posterior that played no part in the support.
+        self.held_out = draws.held_out
+        #: The share of those outside it.
+        self.missing_mass = 1 - float(is_inside(dags, draws.held_out).mean())
+        self._samples = None
+
+    @property
+    def family(self) -> Family:
+        if self._family is None:
+            raise ValueError("This SBNGuide has not been fitted. Call svi.run first.")
+        return self._family
+
+    def sample_posterior(
+        self,
+        rng_key: Array,
+        params: Values,
+        *args: Any,
+        sample_shape: tuple[int, ...] = (),
+        **kwargs: Any,
+    ) -> Values:
+        """Draws of the latent and deterministic sites, with each tree's length, as `MCMC` gives."""
+        model = self.bound(params, args, kwargs)
+
+        @jax.jit
+        def sample(rng_key: Array, params: Values) -> Values:
+            values = self._draw_values(rng_key, params, model, math.prod(sample_shape))
+            values = lax.map(lambda each: with_derived_sites(model, each), values)
+            return jax.tree.map(lambda x: x.reshape(*sample_shape, *x.shape[1:]), values)
+
+        return sample(rng_key, params)
+
+    def dag(self, params: Values, name: str | None = None) -> SubsplitDAG:
+        """The fitted distribution of a tree's topology. With several trees, give the site."""
+        trees = self.family.trees
+        if (name := name or (len(trees) == 1 and next(iter(trees)))) not in trees:  # type: ignore[assignment]
+            raise ValueError(f"Name one of the tree sites {[*trees]}.")
+        return trees[name].fitted(self.family.tree_params(params, name))
+
+    def as_move(self, params: Values, repeats: int = 1) -> CustomMove:
+        """A move for `TreeNUTS` that proposes whole trees from the guide. Use it beside others."""
+        trace = self.bound(params).trace(jax.device_put(taken(self.held_out, 0)))
+        return guide_move(self.family, params, trace, repeats)
+
+    def bound(self, params: Values, args: Any = (), kwargs: Any = None) -> FullModel:
+        """The model with its own parameters, and by default the arguments of the first call."""
+        learnt = {name: params[name] for name in self.family.model_params}
+        arguments = (args, kwargs) if args or kwargs else self.arguments
+        return FullModel(handlers.substitute(self.model, learnt), *arguments)
+
+    def _draw_values(self, rng_key: Array, params: Values, model: FullModel, size: int) -> Values:
+        draws = self.family.draw(rng_key, params, size)
+        return lax.map(lambda draw: self.family.values(model, draw), draws)
+
+    def _dag_for(self, name: str, trees: Tree) -> SubsplitDAG:
+        given, rooted = self._given_dag, isinstance(trees, TimeTree)
+        if (dag := given.get(name) if isinstance(given, dict) else given) is None:
+            size = len(np.unique(trees.parent, axis=0)) * trees.num_nodes
+            options = {"alpha": _EM_ALPHA, "max_iterations": min(int(_NODES_FOR_EM / size), 200)}
+            return SubsplitDAG.from_trees(trees, estimator="em", rooted=rooted, **options)
+        if dag.rooted != rooted:
+            raise InputError(f"Site {name!r} needs a DAG that was built with rooted={rooted}.")
+        return dag
+
+
+def with_derived_sites(model: Model, values: Values) -> Values:
+    values = values | model.deterministic_sites(values)
+    return summaries(trees_among(values)) | values
+
+
+def checked_samples(model: Model, samples: Values) -> Values:
+    """Those of the latent sites alone."""
+    found = {}
+
+    def choose(site: Site) -> Any:
+        if not is_latent(site):
+            return None
+        name, shape = site["name"], site["fn"].shape()
+        if name not in samples or np.shape(samples[name])[1:] != shape:
+            raise ValueError(
+                f"The samples need draws of {name!r} along one axis, each of shape {shape}, as "
+                "from mcmc.get_samples() on this model."
+            )
+        found[name] = samples[name]
+        if is_latent_tree(site):
+            found[name] = found[name].with_taxa(unwrap(site["fn"]).taxa, f"site {name!r}")
+        return jax.device_put(taken(found[name], 0))
+
+    model.trace_with(random.key(0), choose)
+    if count(found) < _FEWEST_DRAWS:
+        raise ValueError(f"Expected at least {_FEWEST_DRAWS} samples, found {count(found)}.")
+    return jax.device_get(found)
+
+
+def _read(name: str, value: Any, constraint: Any) -> Any:
+    if numpyro.get_mask() is not False or not isinstance(value, dict):
+        return numpyro.param(name, value, constraint=constraint)
+    # Predictive stores every site for every draw, and these tables can take megabytes. A mutable
+    # site gets its own copy of the dict, which can be emptied.
+    held = mutable(name, dict(value))
+    tables = dict(held)
+    held.clear()
+    return tables
+
+
+class _Drawn(Distribution):
+    """A value that the guide has drawn already, which a stock objective must not train on."""
+
+    support = constraints.real
+    pytree_data_fields = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        super().__init__((), value.shape)
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Any:
+        return self.value
+
+    def log_prob(self, value: Any) -> Array:
+        raise TypeError(
+            "This objective has no gradient for topologies, so it cannot train an SBNGuide. Use "
+            "numpyro_phylo.VIMCO(), ReweightedWakeSleep(), LeaveOneOutELBO() or ForwardKL()."
+        )
