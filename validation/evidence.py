@@ -7,6 +7,7 @@ A z is an error over its stated size. They should be standard normal, over model
 
 import argparse
 import sys
+import time
 from functools import partial
 
 import jax
@@ -16,8 +17,8 @@ from jax import random
 from numpyro.infer import SVI
 
 import numpyro_phylo as phylo
-from tests.evidence.exact import simple_monte_carlo, z_score
 from tests.mcmc import dated_models, small_models
+from tests.vi.small_guides import posterior_and_evidence, z_score
 
 UNROOTED = """clade_factor parameter_depends_on_tree bounded_lengths scaled_and_masked_partitions
     variable_sites_only discrete_site two_trees switched_bound"""
@@ -51,16 +52,19 @@ def main():
     numpyro.enable_x64()
     scores = []
     for name in options.models:
-        exact = simple_monte_carlo(MODELS[name], 2_000_000)
+        exact = posterior_and_evidence(MODELS[name], 2_000_000)[1]
         print(f"{name}: {exact.log_evidence:.4f} ± {exact.standard_error:.4f}", flush=True)
         for method in options.methods:
             found = []
             for seed in range(options.seeds):
-                key = random.fold_in(random.key(seed), list(MODELS).index(name))
+                began, key = time.time(), random.fold_in(random.key(seed), list(MODELS).index(name))
                 found.append(each := estimate(method, MODELS[name], key))
                 scores.append(z_score(each, exact))
                 figures = f"{each.log_evidence:.4f} ± {each.standard_error:.4f}"
-                print(f"  {method}: {figures}, z {scores[-1]:.1f}", flush=True)
+                print(
+                    f"  {method}: {figures}, z {scores[-1]:.1f}, {time.time() - began:.0f} s",
+                    flush=True,
+                )
                 jax.clear_caches()
             if options.seeds > 1:
                 values, errors = np.transpose([(x.log_evidence, x.standard_error) for x in found])

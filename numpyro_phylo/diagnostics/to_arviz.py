@@ -98,7 +98,10 @@ def _convert(mcmc: Any, arrays: Values, dims: Values, coords: Mapping[str, Any] 
             "ArviZ, where '/' becomes '.'. Rename one."
         )
     posterior = {key: arrays[name] for key, name in sites.items()}
-    options = {"coords": coords, "dims": {variable_name(k): list(x) for k, x in dims.items()}}
+    options: Values = {
+        "coords": coords,
+        "dims": {variable_name(k): list(x) for k, x in dims.items()},
+    }
     if isinstance(mcmc, WeightedDraws):
         groups = {"posterior": posterior}  # ArviZ 1 takes them as one argument.
         is_old = arviz.__version__.startswith("0.")

@@ -6,7 +6,7 @@ each ratio of normalisers is right even where one of p and q is zero.
 
 import math
 from collections.abc import Callable
-from itertools import pairwise
+from itertools import count, pairwise
 from typing import Any, Literal, NamedTuple, get_args
 
 import jax
@@ -80,23 +80,24 @@ def stepping_stone(
     chains = Chains(kernel, args, kwargs, min(num_draws // 4, _MOST_WARMUP))
     weigh = log_ratios(Model(model, args, kwargs), fitted.log_prob)
     with tqdm(desc="stepping stones", unit=" stones", disable=not progress_bar) as bar:
-        keys = iter(random.split(chain_key, _MOST_STONES))
+        numbers = count()
 
         def stone_at(power: float) -> Stone:
-            if (key := next(keys, None)) is None:
+            if (number := next(numbers)) == _MOST_STONES:
                 raise RuntimeError(
                     f"The path needs over {_MOST_STONES} stones, which is the limit."
                 )
-            values = chains.run(chains.start(key, power), num_draws, power)[1]
+            state = chains.start(random.fold_in(chain_key, number), power)
+            values = chains.run(state, num_draws, power)[1]
             bar.set_postfix(power=power, refresh=False)
             bar.update()
             return Stone(power, weigh(values))
 
         first = Stone(0.0, weigh(fitted.draw(draw_key, 5 * num_draws)))
-        return _cross(_lay_stones(first, stone_at))
+        return cross(lay_stones(first, stone_at))
 
 
-def _lay_stones(first: Stone, stone_at: Callable[[float], Stone]) -> list[Stone]:
+def lay_stones(first: Stone, stone_at: Callable[[float], Stone]) -> list[Stone]:
     if len(first.finite) < _FEWEST_SHARED_DRAWS:
         raise ValueError(
             "The model rules out nearly every draw from the reference, as a large monophyly "
@@ -115,7 +116,7 @@ def _lay_stones(first: Stone, stone_at: Callable[[float], Stone]) -> list[Stone]
     return laid
 
 
-def _cross(stones: list[Stone]) -> Evidence:
+def cross(stones: list[Stone]) -> Evidence:
     """Stones are independent, but each serves two steps, so its errors in them are added first."""
     estimate, influences = 0.0, {stone.power: np.zeros(len(stone.log_ratios)) for stone in stones}
     for low, high in pairwise(stones):

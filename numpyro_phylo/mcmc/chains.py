@@ -63,5 +63,5 @@ def count(draws: Values) -> int:
     return len(jax.tree.leaves(draws)[0])
 
 
-def taken(draws: Values, index: Any) -> Values:
+def taken(draws: Any, index: Any) -> Any:
     return jax.tree.map(lambda array: array[index], draws)

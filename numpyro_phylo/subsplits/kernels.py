@@ -74,7 +74,7 @@ def join_up(parent: Any, children: Any, order: Any) -> bool:
         children[node, 0] = children[node, 1] = NONE
     for node in range(num_taxa):
         while node != root:
-            above = np.intp(parent[node])
+            above = parent[node]
             if not num_taxa <= above <= root or children[above, 1] != NONE:
                 return False
             if children[above, 0] == NONE:

@@ -23,6 +23,6 @@ class Lookup(NamedTuple):
         whole[tables.subsplit] = tables.contexts.clade[tables.context]
         order = np.lexsort(sides.T)
         pair_starts = np.searchsorted(sides[order, 1], np.arange(len(tables.sizes) + 1))
-        fields = tables.starts(), tables.subsplit, sides, tables.contexts.below, whole
-        fields += pair_starts, sides[order, 0], order
+        choices = tables.starts(), tables.subsplit
+        fields = *choices, sides, tables.contexts.below, whole, pair_starts, sides[order, 0], order
         return cls(*(np.asarray(field, np.int32) for field in fields))

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 from jax import Array, lax, random
 
 from numpyro_phylo.compiled import ffi
@@ -96,11 +95,11 @@ def _descend(sampler: Any, uniforms: Any) -> None:
 @compiled
 def _root_beside_first_taxon(parent: Any) -> None:
     root = len(parent) - 1
-    node, above = np.intp(parent[0]), root
+    node, above = parent[0], root
     if node == root:
         return
     while node != root:
-        parent[node], above, node = above, node, np.intp(parent[node])
+        parent[node], above, node = above, node, parent[node]
     for other in range(1, root):
         if parent[other] == root and other != parent[0]:
             parent[other] = above

@@ -69,21 +69,6 @@ def score(lookup: Lookup, logits: Array, parents: Array, options: Options) -> Sc
     return _score(lookup, logits, parents.astype(np.int32), options)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(3,))
-def _score(lookup: Lookup, logits: Array, parents: Array, options: Options) -> Scores:
-    return score_and_pull(lookup, logits, parents, logits[:0], options)[0]
-
-
-_score.defvjp(
-    lambda *arguments: (_score(*arguments), arguments[:3]),
-    lambda options, saved, cotangent: (
-        None,
-        score_and_pull(*saved, cotangent.log_probs, options)[1],
-        None,
-    ),
-)
-
-
 @partial(jax.jit, static_argnames="options")
 def score_and_pull(
     lookup: Lookup, logits: Array, parents: Array, weights: Array, options: Options
@@ -95,7 +80,8 @@ def score_and_pull(
 
     size, softmax = 3 * parents.shape[1], Softmax.memory(lookup, logits.dtype)
     scores = Scores(floats(len(parents)), integers(*parents.shape), integers(*parents.shape, 2))
-    parts = _Parts(*[integers(size)] * 3, *[integers(size, 2)] * 3, floats(size), floats(size))
+    one, two, real = integers(size), integers(size, 2), floats(size)
+    parts = _Parts(one, one, one, two, two, two, real, real)
     gradient = _Gradient(softmax.running, softmax.log_totals)
     inputs, outputs = (
         (lookup, logits, parents, weights, options),
@@ -103,6 +89,18 @@ def score_and_pull(
     )
     scores, gradient, _, _ = ffi.call(_score_all, inputs, outputs)
     return scores, gradient.by_choice
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(3,))
+def _score(lookup: Lookup, logits: Array, parents: Array, options: Options) -> Scores:
+    return score_and_pull(lookup, logits, parents, logits[:0], options)[0]
+
+
+def _pull(options: Options, inputs: Any, cotangent: Scores) -> tuple[None, Array, None]:
+    return None, score_and_pull(*inputs, cotangent.log_probs, options)[1], None
+
+
+_score.defvjp(lambda *arguments: (_score(*arguments), arguments[:3]), _pull)
 
 
 @compiled

@@ -140,7 +140,8 @@ class Family:
         return self.whitening.global_vector(self.whitening.whiten(position))
 
     def _fields(self, params: Values, topologies: Values) -> tuple[dict[str, Field], Array]:
-        fields, log_prob = {}, jnp.zeros(())
+        fields: dict[str, Field] = {}
+        log_prob = jnp.zeros(())
         for name, (*_, own_log_prob, places) in topologies.items():
             fields |= self.trees[name].fields(params[_param(name)], places)
             log_prob += own_log_prob

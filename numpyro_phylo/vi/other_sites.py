@@ -31,7 +31,8 @@ class Whitening:
 
     def __init__(self, draws: Values, node_counts: Collection[int]) -> None:
         self.shapes = {name: x.shape[1:] for name, x in sorted(draws.items())}
-        self._means, self._scales, self._global, size = {}, {}, [], 0
+        self._global: list[str] = []
+        self._means, self._scales, size = {}, {}, 0
         for name in sorted(self.shapes, key=lambda name: draws[name][0].size):
             x = draws[name]
             axes = 0, *(axis for axis in range(1, x.ndim) if x.shape[axis] in node_counts)
@@ -39,11 +40,10 @@ class Whitening:
             self._scales[name] = np.maximum(x.std(axes, keepdims=True)[0], 1e-8)
             if len(axes) == 1 and size + x[0].size <= min(_MOST_CORRELATED, len(x) // 10):
                 self._global, size = [*self._global, name], size + x[0].size
-        self._root = self._inverse = np.eye(size)
-        if size:
-            scaled = np.hstack([self._scaled(draws)[k].reshape(len(x), -1) for k in self._global])
-            self._root = np.linalg.cholesky((scaled.T @ scaled + np.eye(size)) / (len(x) + 1))
-            self._inverse = np.linalg.inv(self._root)
+        columns = [self._scaled(draws)[k].reshape(len(draws[k]), -1) for k in self._global]
+        scaled = np.hstack(columns) if columns else np.zeros((0, 0))
+        self._root = np.linalg.cholesky((scaled.T @ scaled + np.eye(size)) / (len(scaled) + 1))
+        self._inverse = np.linalg.inv(self._root)
         self.log_jacobian = np.log(self._root.diagonal()).sum() + sum(
             np.log(np.broadcast_to(self._scales[k], shape)).sum()
             for k, shape in self.shapes.items()
@@ -103,7 +103,8 @@ class Rest:
             )
         if isinstance(self._guide, autoguide.AutoContinuous):
             white = {f"_{self._guide.prefix}_latent": self._guide._unpack_latent.inv(white)}
-        return log_density(self._guide, (), {}, params | white)[0]
+        with handlers.block():  # It may be called inside a model.
+            return log_density(self._guide, (), {}, params | white)[0]
 
 
 def has_density(trace: Trace) -> bool:

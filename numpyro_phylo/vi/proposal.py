@@ -1,6 +1,5 @@
 """A fitted guide as an independence proposal."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array, random
 
@@ -37,7 +36,7 @@ def guide_move(family: Family, params: Values, trace: Trace, repeats: int) -> Gu
             )
 
         topology_key, noise_key = random.split(rng_key)
-        parent, _, places = jax.tree.map(lambda x: x[0], factor.draw(topology_key, own, 1))
+        parent, _, places = taken(factor.draw(topology_key, own, 1), 0)
         noise = random.normal(noise_key, factor.nodes[name].shape)
         new = coordinates.tree(factor.fields(own, places)[name].draw(noise, typical), parent)[0]
         return new, log_prob(tree) - log_prob(new)

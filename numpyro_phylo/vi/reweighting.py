@@ -110,8 +110,8 @@ def _weigh_traces(
 def _in_batches(
     batch: Callable[..., Any], rng_key: Array, params: Values, num_draws: int
 ) -> tuple[Values, np.ndarray]:
-    compiled, keys = jax.jit(batch), random.split(rng_key, -(-num_draws // _BATCH))
-    batches = [jax.device_get(compiled(key, params)) for key in keys]
+    compiled, starts = jax.jit(batch), range(0, num_draws, _BATCH)
+    batches = [jax.device_get(compiled(random.fold_in(rng_key, i), params)) for i in starts]
     samples, log_weights = jax.tree.map(lambda *x: np.concatenate(x)[:num_draws], *batches)
     if not np.isfinite(log_weights).any():
         raise ValueError(

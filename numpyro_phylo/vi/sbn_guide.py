@@ -144,7 +144,8 @@ class SBNGuide:
     def dag(self, params: Values, name: str | None = None) -> SubsplitDAG:
         """The fitted distribution of a tree's topology. With several trees, give the site."""
         trees = self.family.trees
-        if (name := name or (len(trees) == 1 and next(iter(trees)))) not in trees:  # type: ignore[assignment]
+        name = next(iter(trees)) if name is None and len(trees) == 1 else name
+        if name is None or name not in trees:
             raise ValueError(f"Name one of the tree sites {[*trees]}.")
         return trees[name].fitted(self.family.tree_params(params, name))
 
@@ -167,7 +168,10 @@ class SBNGuide:
         given, rooted = self._given_dag, isinstance(trees, TimeTree)
         if (dag := given.get(name) if isinstance(given, dict) else given) is None:
             size = len(np.unique(trees.parent, axis=0)) * trees.num_nodes
-            options = {"alpha": _EM_ALPHA, "max_iterations": min(int(_NODES_FOR_EM / size), 200)}
+            options: Values = {
+                "alpha": _EM_ALPHA,
+                "max_iterations": min(int(_NODES_FOR_EM / size), 200),
+            }
             return SubsplitDAG.from_trees(trees, estimator="em", rooted=rooted, **options)
         if dag.rooted != rooted:
             raise InputError(f"Site {name!r} needs a DAG that was built with rooted={rooted}.")

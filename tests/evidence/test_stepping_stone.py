@@ -1,0 +1,77 @@
+import jax
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from jax import random
+from numpy.testing import assert_allclose
+from numpyro.infer.util import log_density
+
+import numpyro_phylo as phylo
+from numpyro_phylo.evidence.references import BroadReference
+from numpyro_phylo.evidence.stepping_stone import Stone, cross, lay_stones
+from tests.mcmc import dated_models, small_models
+from tests.vi.small_guides import posterior_and_evidence, z_score
+
+COLUMNS = "AAAA", "CCCC", "GGGG", "TTTT", "AACC", "GGTT", "ACAC", "AAAG"
+QUARTET = phylo.Alignment.from_sequences(
+    dict(zip("abcd", map("".join, zip(*COLUMNS, strict=True)), strict=True))
+)
+
+
+def test_a_quartet_has_its_closed_form():
+    """The likelihood is a polynomial in exp(-4t/3), whose moments under the prior are known."""
+
+    def model(alignment):
+        tree = numpyro.sample("tree", phylo.UniformTree(alignment.taxa, dist.Exponential(10.0)))
+        small_models.observe(tree, phylo.JC69(), alignment)
+
+    found = phylo.stepping_stone(random.key(0), model, QUARTET, reference="broad")
+    assert abs(z_score(found, phylo.Evidence(-32.554889, 0.0))) < 3.5
+    assert found.standard_error < 0.05
+
+
+def test_stated_errors_match_the_spread_between_seeds():
+    def run(seed):
+        rng = np.random.default_rng(seed)
+
+        def stone_at(power):
+            """From N(0, 1) to 5 N(6, 0.2). A chain repeats each draw five times."""
+            precision = 1 + 24 * power
+            x = 150 * power / precision + rng.normal(size=400).repeat(5) / precision**0.5
+            return Stone(power, np.log(25) - 25 * (x - 6) ** 2 / 2 + x**2 / 2)
+
+        found = cross(lay_stones(stone_at(0.0), stone_at))
+        return z_score(found, phylo.Evidence(np.log(5), 0.0))
+
+    scores = np.array([run(seed) for seed in range(100)])
+    assert abs(scores.mean()) < 0.35 and 0.8 < scores.std() < 1.25
+
+
+def test_supports_may_differ_at_both_ends():
+    """The reference is uniform from 0 to 2, and the model is flat from 1 to 5."""
+    first = Stone(0.0, np.resize([-np.inf, np.log(2)], 400))
+    last = Stone(1.0, np.resize([np.log(2), np.inf, np.inf, np.inf], 400))
+    assert cross(lay_stones(first, lambda _: last)).log_evidence == pytest.approx(np.log(4))
+    with pytest.raises(ValueError, match="rules out nearly every draw"):
+        lay_stones(Stone(0.0, np.full(400, -np.inf)), lambda _: last)
+
+
+def dated_with_other_sites():
+    switch = numpyro.sample("switch", dist.Bernoulli(0.4))
+    with numpyro.handlers.scale(scale=0.7):
+        tree = numpyro.sample("tree", phylo.Coalescent(dated_models.VAGUE, 1.0 + switch))
+    small_models.observe(tree, clock_rate=numpyro.sample("rate", dist.Gamma(2.0, 10.0)))
+
+
+def test_the_broad_path_is_geometric_between_the_reference_and_the_model():
+    samples, _ = posterior_and_evidence(dated_with_other_sites, 5000, 500)
+    reference = BroadReference(dated_with_other_sites, ((), {}), samples)
+
+    @jax.jit
+    def densities(values):
+        log_p, trace = log_density(dated_with_other_sites, (), {}, values)
+        return log_density(reference.path, (0.3,), {}, values)[0], log_p, reference.log_prob(trace)
+
+    on_path, log_p, log_q = densities(jax.tree.map(lambda x: x[0], samples))
+    assert_allclose(on_path, 0.3 * log_p + 0.7 * log_q)
