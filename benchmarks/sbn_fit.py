@@ -49,7 +49,7 @@ def main():
     result |= {"elbo": weighted.elbo, "pareto_k": weighted.pareto_k, "ess": weighted.ess / 50_000}
     result |= {"mean_of_1000": estimates.mean(), "spread_of_1000": estimates.std(ddof=1)}
     result |= topology_errors(guide.dag(params), data, name)
-    support = (tree.to_newick() for tree in weighted.samples["tree"][:300])
+    support = (tree.to_newick().replace("'", "") for tree in weighted.samples["tree"][:300])
     Path(folder, "support.nwk").write_text("\n".join(support))
 
     # One call from Python for each step, as in `svi.run` with its progress bar.

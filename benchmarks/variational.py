@@ -2,7 +2,7 @@
 
 taskset -c 0 python -m benchmarks.variational DATA OUT --vbpi CLONE --python PYTHON
 
-In the clone, the masks of `vector_sbnModel.py` must be `torch.bool`, not `torch.uint8`.
+In the clone, the masks of `vector_sbnModel.py` must be `torch.bool`, and be inverted by `~`.
 """
 
 import argparse

@@ -23,10 +23,13 @@ class WeightedDraws:
     samples: Values
     log_weights: np.ndarray  # log p - log q.
     model: Model
-    #: For each of some draws from the posterior, the share of its due that weights up to
-    #: `log_cap` can give it. Outside the guide's support that is zero.
-    reach: np.ndarray = field(default_factory=lambda: np.ones(0))
-    log_cap: float = math.inf
+    #: Those of any draws from the posterior. They are infinite outside the guide's support,
+    #: and NaN where the guide cannot tell.
+    posterior_log_weights: np.ndarray = field(default_factory=lambda: np.zeros(0))
+
+    def reach(self, log_cap: float) -> np.ndarray:
+        """For each draw from the posterior, the share of its weight that is under a cap."""
+        return np.exp(np.fmin(log_cap - self.posterior_log_weights, 0.0))
 
     @property
     def weights(self) -> np.ndarray:
@@ -51,7 +54,9 @@ class WeightedDraws:
     @property
     def missed_mass(self) -> float:
         """The share of the posterior that the guide seldom or never draws. NaN if unknown."""
-        return 1 - float(self.reach.mean()) if len(self.reach) else math.nan
+        # Weights above the cap of Ionides (2008) come up too seldom to be counted on.
+        reach = self.reach(log_mean_exp(self.log_weights) + math.log(len(self.log_weights)) / 2)
+        return 1 - float(reach.mean()) if len(reach) else math.nan
 
     @property
     def problems(self) -> list[str]:
@@ -78,7 +83,7 @@ class WeightedDraws:
 
     @property
     def figures(self) -> str:
-        missed = f", missed mass {self.missed_mass:.1%}" if len(self.reach) else ""
+        missed = "" if math.isnan(self.missed_mass) else f", missed mass {self.missed_mass:.1%}"
         size = len(self.log_weights)
         return f"ESS {self.ess:.0f} of {size}, Pareto k {self.pareto_k:.2f}{missed}"
 

@@ -18,6 +18,8 @@ from numpyro_phylo.evolution.parameters import nonnegative, positive, single
 from numpyro_phylo.trees.traversal import sum_paths
 from numpyro_phylo.trees.tree import Tree
 
+#: The key in `infer` of a site that has a number for each branch of a dated tree.
+BY_BRANCH = "by_branch"
 # About how well sequences fix a large change of a log rate.
 _LARGE_UNIT = 0.15
 
@@ -28,9 +30,8 @@ def relaxed_clock(name: str, tree: Tree, mean_rate: ArrayLike, sigma: ArrayLike)
     :param sigma: the standard deviation of a log rate.
     """
     sigma = nonnegative("sigma", sigma)
-    deviations = numpyro.sample(
-        f"{name}_deviations", Normal().expand([tree.num_branches]).to_event()
-    )
+    prior = Normal().expand([tree.num_branches]).to_event()
+    deviations = numpyro.sample(f"{name}_deviations", prior, infer={BY_BRANCH: True})
     return numpyro.deterministic(name, mean_rate * jnp.exp(sigma * (deviations - sigma / 2)))
 
 
@@ -56,7 +57,7 @@ def local_clocks(name: str, tree: Tree, root_rate: ArrayLike, scale: ArrayLike) 
 def _inherited(name: str, root_rate: ArrayLike, prior: "RateChanges") -> Array:
     if not prior.tree.has_root:
         raise ValueError(f"The rates of {name!r} pass down from a root, and the tree has none.")
-    deviations = numpyro.sample(f"{name}_deviations", prior)
+    deviations = numpyro.sample(f"{name}_deviations", prior, infer={BY_BRANCH: True})
     if jnp.ndim(deviations) > 1:
         raise ValueError(f"{name!r} is one clock. Give each its own name, outside any plate.")
     log_rates = prior.log_rates(deviations, prior.tree)

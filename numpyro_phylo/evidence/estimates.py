@@ -4,7 +4,11 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from numpyro.distributions import ImproperUniform
 from scipy.special import expit
+
+from numpyro_phylo.distributions.calibrations import Calibration
+from numpyro_phylo.target.sites import Trace, unwrap
 
 _NUM_BATCHES = 20
 
@@ -15,9 +19,12 @@ class Evidence:
 
     log_evidence: float
     standard_error: float
+    #: The sites that keep the prior from integrating to one: calibrations and improper priors.
+    unnormalised: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        return f"log evidence {self.log_evidence:.2f} ± {self.standard_error:.2g}"
+        note = f", up to the constants of {list(self.unnormalised)}" * bool(self.unnormalised)
+        return f"log evidence {self.log_evidence:.2f} ± {self.standard_error:.2g}{note}"
 
 
 @dataclass(frozen=True)
@@ -34,14 +41,29 @@ class BayesFactor:
         return f"log Bayes factor {self.log_bayes_factor:.2f} ± {self.standard_error:.2g}"
 
 
-def bayes_factor(first: Evidence, second: Evidence) -> BayesFactor:
+def bayes_factor(first: Evidence, second: Evidence, *, same_priors: bool = False) -> BayesFactor:
     """How much the same data favour the first model, from independent estimates.
+
+    :param same_priors: your word that their unnormalised priors have the same integral.
 
     >>> print(bayes_factor(Evidence(-10.0, 0.3), Evidence(-12.5, 0.4)))
     log Bayes factor 2.50 ± 0.5
     """
+    if (sites := sorted({*first.unnormalised, *second.unnormalised})) and not same_priors:
+        raise ValueError(
+            f"The sites {sites} keep a prior from integrating to one, and that constant is part of "
+            "the evidence. If both models have these sites and the same prior on the tree, it "
+            "cancels: pass same_priors=True. If not, subtract from each log evidence that of its "
+            "model without the data."
+        )
     error = math.hypot(first.standard_error, second.standard_error)
     return BayesFactor(first.log_evidence - second.log_evidence, error)
+
+
+def unnormalised_sites(trace: Trace) -> tuple[str, ...]:
+    sites = [site for site in trace.values() if site["type"] == "sample"]
+    kinds = Calibration | ImproperUniform
+    return tuple(site["name"] for site in sites if isinstance(unwrap(site["fn"]), kinds))
 
 
 def variance_of_mean(series: np.ndarray) -> float:

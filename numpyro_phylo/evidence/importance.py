@@ -4,14 +4,17 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 from jax import Array
 
 from numpyro_phylo.diagnostics.weighted_draws import HIGHEST_PARETO_K, log_mean_exp
-from numpyro_phylo.evidence.estimates import Evidence, variance_of_mean
+from numpyro_phylo.evidence.estimates import Evidence, unnormalised_sites, variance_of_mean
+from numpyro_phylo.mcmc.chains import taken
 from numpyro_phylo.target.model import Values
 from numpyro_phylo.vi.reweighting import weigh
 
+_CAP = 3.0
 # Beyond these, the error of the estimate of the error matters.
 _MOST_MISSED_MASS, _LARGEST_ERROR = 0.9, 0.35
 
@@ -32,16 +35,22 @@ def importance_sampling(
     counts the topologies outside its DAG. If the guide is too poor, this raises `ValueError`.
     """
     weighted = weigh(rng_key, guide, params, (args, kwargs), num_draws, model)
-    capped = np.minimum(weighted.log_weights, weighted.log_cap)
+    posterior, log_cap = weighted.posterior_log_weights, math.inf
+    if can_cap := len(posterior) and not np.isnan(posterior).any():
+        # Above about this, the posterior's draws see a region more often than the guide's do.
+        cap = _CAP * max(num_draws / len(posterior), 1.0)
+        log_cap = log_mean_exp(weighted.log_weights) + math.log(cap)
+    capped = np.minimum(weighted.log_weights, log_cap)
     estimate = log_mean_exp(capped)
     variance = np.exp(capped - estimate).var(ddof=1) / num_draws
-    if (reach := weighted.reach).any():
+    if (reach := weighted.reach(min(log_cap, np.finfo(float).max))).any():
         estimate -= math.log(reach.mean())
         variance += variance_of_mean(reach / reach.mean()) + len(reach) ** -2
-    has_heavy_tail = weighted.log_cap == math.inf and weighted.pareto_k > HIGHEST_PARETO_K
+    has_heavy_tail = not can_cap and weighted.pareto_k > HIGHEST_PARETO_K
     if has_heavy_tail or weighted.missed_mass > _MOST_MISSED_MASS or variance > _LARGEST_ERROR**2:
         raise ValueError(
             f"The guide is too far from the posterior to give the evidence ({weighted.figures}). "
             "Train it for longer, or use stepping_stone, which needs no guide."
         )
-    return Evidence(estimate, math.sqrt(variance))
+    trace = weighted.model.trace(jax.device_put(taken(weighted.samples, capped.argmax())))
+    return Evidence(estimate, math.sqrt(variance), unnormalised_sites(trace))

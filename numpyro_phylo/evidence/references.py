@@ -1,6 +1,7 @@
 """Normalised distributions of a model's latent sites, and the paths from them to its posterior."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Protocol
 
 import jax
@@ -40,7 +41,7 @@ class Reference(Protocol):
 
     def log_prob(self, trace: Trace) -> Array: ...
 
-    def path(self, power: Array, *args: Any, **kwargs: Any) -> None:
+    def path(self, power: Array, /, *args: Any, **kwargs: Any) -> None:
         """The model whose density is the user's to this power, times this one to the rest."""
 
 
@@ -48,18 +49,27 @@ class GuideReference:
     """A trained `SBNGuide`. All of its path is near the posterior, so moves may aim at that."""
 
     def __init__(self, rng_key: Array, model: Callable[..., Any], arguments: Any, draws: Values):
-        self._model, self._guide = model, SBNGuide(model, samples=draws)
-        svi = SVI(model, self._guide, numpyro.optim.Adam(_STEP_SIZE), LeaveOneOutELBO())
+        self._model = model
+        # The model's own parameters keep their first values, as they do in every sampler.
+        frozen = handlers.block(model, lambda site: site["type"] == "param")
+        self._guide = SBNGuide(frozen, samples=draws)
+        svi = SVI(frozen, self._guide, numpyro.optim.Adam(_STEP_SIZE), LeaveOneOutELBO())
         args, kwargs = arguments
         self._params = svi.run(rng_key, _TRAINING_STEPS, *args, progress_bar=False, **kwargs).params
 
     def draw(self, rng_key: Array, num_draws: int) -> Values:
-        return self._guide.sample_posterior(rng_key, self._params, sample_shape=(num_draws,))
+        family, model = self._guide.family, self._guide.bound(self._params)
+
+        def draw(rng_key: Array) -> Values:  # Those that the model rules out count too.
+            draws = family.draw(rng_key, self._params, num_draws)
+            return lax.map(partial(family.values, model), draws)
+
+        return jax.jit(draw)(rng_key)
 
     def log_prob(self, trace: Trace) -> Array:
         return trace_log_prob(self._guide.family, self._params, trace)
 
-    def path(self, power: Array, *args: Any, **kwargs: Any) -> None:
+    def path(self, power: Array, /, *args: Any, **kwargs: Any) -> None:
         trace = handlers.trace(self._model).get_trace(*args, **kwargs)
         log_ratio = self.log_prob(trace) - log_joint(trace)
         numpyro.factor(_FACTOR, (1 - power) * jnp.where(power < 1, log_ratio, 0.0))
@@ -94,9 +104,11 @@ class BroadReference:
 
     def log_prob(self, trace: Trace) -> Array:
         trees = sum(fn.log_prob(trace[name]["value"]) for name, fn in self._trees.items())
-        return trees + self._others_log_prob(trace)
+        # No chain passes the bounds of a prior, even if its own density ignores them.
+        inside = jnp.array([_is_within_bounds(trace[name]) for name in self._trees]).all()
+        return jnp.where(inside, trees + self._others_log_prob(trace), jnp.inf)
 
-    def path(self, power: Array, *args: Any, **kwargs: Any) -> None:
+    def path(self, power: Array, /, *args: Any, **kwargs: Any) -> None:
         heated = Heated(self._model, Context({}, {}, {}, {}, power=power))
         trace = handlers.trace(_Blended(heated, self._trees, power)).get_trace(*args, **kwargs)
         priors = sum(log_prob_of(trace[name]) for name in self._others())
@@ -122,6 +134,13 @@ class _Blended(Messenger):
             powers = self._power * weight_of(site), 1 - self._power
             site["fn"] = blend(unwrap(site["fn"]), self._references[site["name"]], powers)
             site["scale"] = None
+
+
+def _is_within_bounds(site: Site) -> Any:
+    prior, tree = unwrap(site["fn"]), site["value"]
+    if prior.is_rooted:
+        return prior.highest is None or tree.root_height < prior.highest
+    return prior.length_support(tree.branch_lengths).all()
 
 
 def _fitted_prior(prior: Any, trees: Any) -> Any:

@@ -6,6 +6,7 @@ each ratio of normalisers is right even where one of p and q is zero.
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import count, pairwise
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -16,7 +17,7 @@ from numpyro.infer import init_to_value
 from tqdm.auto import tqdm
 
 from numpyro_phylo.diagnostics.weighted_draws import log_mean_exp
-from numpyro_phylo.evidence.estimates import Evidence, variance_of_mean
+from numpyro_phylo.evidence.estimates import Evidence, unnormalised_sites, variance_of_mean
 from numpyro_phylo.evidence.references import BroadReference, GuideReference, Reference
 from numpyro_phylo.mcmc.chains import Chains, joined, taken
 from numpyro_phylo.mcmc.tree_nuts import TreeNUTS
@@ -27,7 +28,7 @@ from numpyro_phylo.vi.search import search, share_outside, trees_among
 
 ReferenceName = Literal["auto", "guide", "broad"]
 
-_FEWEST_DRAWS, _PILOT_DRAWS, _MOST_WARMUP = 200, 1000, 1000
+_FEWEST_DRAWS, _PILOT_DRAWS, _WARMUP_RANGE = 200, 1000, (500, 1000)
 _MOST_MISSING_MASS, _FEWEST_SHARED_DRAWS = 0.5, 20
 # A step aims for this spread of log weights, and is split if the stones' symmetric KL is too high.
 _SPREAD, _MOST_DIVERGENCE, _MOST_STONES = 1.3, 2.5, 1000
@@ -49,6 +50,7 @@ def stepping_stone(
     num_draws: int = 2000,
     reference: ReferenceName = "auto",
     init_tree: Tree | dict[str, Tree] | None = None,
+    init_strategy: Callable[..., Any] | None = None,
     progress_bar: bool = True,
     **kwargs: Any,
 ) -> Evidence:
@@ -58,7 +60,7 @@ def stepping_stone(
     :param num_draws: at each power. The powers are chosen so that neighbours overlap.
     :param reference: where the path starts. "guide" is an `SBNGuide`, and takes few steps. "broad"
         allows every topology, and takes many. "auto" is the first, if its DAG is enough.
-    :param init_tree: where the first chains start, as for `TreeNUTS`.
+    :param init_tree: where the first chains start, as for `TreeNUTS`. So is `init_strategy`.
     """
     if reference not in get_args(ReferenceName):
         raise ValueError(f"reference must be in {get_args(ReferenceName)}, found {reference!r}.")
@@ -66,7 +68,8 @@ def stepping_stone(
         raise ValueError(f"num_draws must be at least {_FEWEST_DRAWS}, found {num_draws}.")
     search_key, fit_key, draw_key, chain_key = random.split(rng_key, 4)
     limit = _PILOT_DRAWS if reference == "broad" else None
-    draws = search(search_key, TreeNUTS(model, init_tree=init_tree), args, kwargs, limit, not limit)
+    pilot = TreeNUTS(model, init_tree=init_tree, init_strategy=init_strategy)
+    draws = search(search_key, pilot, args, kwargs, limit, not limit)
     fitted: Reference
     if reference == "broad" or (reference == "auto" and share_outside(draws) > _MOST_MISSING_MASS):
         fitted = BroadReference(model, (args, kwargs), joined(*draws))
@@ -77,8 +80,8 @@ def stepping_stone(
     kernel = TreeNUTS(
         fitted.path, init_tree=trees_among(start), init_strategy=init_to_value(values=start)
     )
-    chains = Chains(kernel, args, kwargs, min(num_draws // 4, _MOST_WARMUP))
-    weigh = log_ratios(Model(model, args, kwargs), fitted.log_prob)
+    chains = Chains(kernel, args, kwargs, int(np.clip(num_draws // 4, *_WARMUP_RANGE)))
+    weigh = log_ratios(bound := Model(model, args, kwargs), fitted.log_prob)
     with tqdm(desc="stepping stones", unit=" stones", disable=not progress_bar) as bar:
         numbers = count()
 
@@ -94,7 +97,8 @@ def stepping_stone(
             return Stone(power, weigh(values))
 
         first = Stone(0.0, weigh(fitted.draw(draw_key, 5 * num_draws)))
-        return cross(lay_stones(first, stone_at))
+        found = cross(lay_stones(first, stone_at))
+    return replace(found, unnormalised=unnormalised_sites(bound.trace(start)))
 
 
 def lay_stones(first: Stone, stone_at: Callable[[float], Stone]) -> list[Stone]:

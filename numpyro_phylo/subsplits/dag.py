@@ -42,13 +42,20 @@ class Support:
         """Parent arrays of 2n - 1 nodes. An unrooted tree has its root beside the first taxon."""
         from numpyro_phylo.subsplits.sampling import draw  # Loads Numba.
 
-        return draw(key, self.lookup, logits, num_draws, len(self.taxa), self.rooted)
+        return draw(key, self.lookup, self.checked(logits), num_draws, len(self.taxa), self.rooted)
 
     def score(self, logits: Any, parents: Any, is_normalised: bool) -> Any:
         """The `Scores` of such arrays."""
         from numpyro_phylo.subsplits.scoring import Options, score  # Loads Numba.
 
-        return score(self.lookup, logits, parents, Options(self.all_rootings, is_normalised))
+        options = Options(self.all_rootings, is_normalised)
+        return score(self.lookup, self.checked(logits), parents, options)
+
+    def checked(self, logits: Any) -> Array:
+        logits, shape = jnp.asarray(logits, float), self.tables.context.shape
+        if logits.shape != shape:
+            raise ValueError(f"Expected logits of shape {shape}, found {logits.shape}.")
+        return logits
 
 
 @jax.tree_util.register_pytree_node_class
@@ -146,9 +153,7 @@ class SubsplitDAG:
 
     def with_logits(self, logits: ArrayLike) -> "SubsplitDAG":
         """The same DAG, with the softmax of these in each context as its probabilities."""
-        context, logits = self.support.tables.context, jnp.asarray(logits, float)
-        if logits.shape != context.shape:
-            raise ValueError(f"Expected logits of shape {context.shape}, found {logits.shape}.")
+        context, logits = self.support.tables.context, self.support.checked(logits)
         return SubsplitDAG(self.support, _log_softmax(logits, context))
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Tree:

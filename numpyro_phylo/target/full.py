@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpyro.distributions import biject_to
+from numpyro.distributions.util import sum_rightmost
 
 from numpyro_phylo.target.heights import HeightCoordinates
 from numpyro_phylo.target.model import Context, Model, Values
@@ -67,7 +68,12 @@ class Unconstrained(NamedTuple):
             else:
                 transform = biject_to(site["fn"].support)
                 x = transform.inv(value)
-                log_jacobian = jnp.sum(transform.log_abs_det_jacobian(x, value))
+                terms = transform.log_abs_det_jacobian(x, value)
+                terms = sum_rightmost(
+                    terms, jnp.ndim(terms) - jnp.ndim(value) + site["fn"].event_dim
+                )
+                # As in NumPyro's own samplers, a scale covers the Jacobian too.
+                log_jacobian = jnp.sum(terms if site["scale"] is None else terms * site["scale"])
             found.position[name], found.log_jacobians[name] = x, log_jacobian
         return found
 

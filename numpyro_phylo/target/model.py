@@ -72,9 +72,12 @@ class Heated(Messenger):
     def __init__(self, function: Callable[..., Any], context: Context) -> None:
         super().__init__(function)
         self._context = context
+        self._latent: set[str] = set()
 
     def process_message(self, site: Site) -> None:
-        if site["type"] == "sample" and site["is_observed"] and not is_jacobian(site):
+        if is_latent(site):
+            self._latent.add(site["name"])
+        elif site["type"] == "sample" and not is_jacobian(site, self._latent):
             for power in self._context.powers(of_alignment=any(alignments_of(site))):
                 site["scale"] = power * (1.0 if site["scale"] is None else site["scale"])
 

@@ -1,7 +1,6 @@
 """Reading the sites of a NumPyro trace."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax.numpy as jnp
@@ -19,7 +18,6 @@ from numpyro_phylo.distributions.tree_distribution import AnyTreeDistribution
 Site = dict[str, Any]
 Trace = dict[str, Site]
 
-_JACOBIAN = re.compile(r"_.*_log_det\Z", re.DOTALL)
 _WRAPPERS = ExpandedDistribution, Independent, MaskedDistribution
 
 
@@ -42,9 +40,9 @@ def is_latent_discrete(site: Site) -> bool:
     return is_latent(site) and not is_latent_tree(site) and site["fn"].support.is_discrete
 
 
-def is_jacobian(site: Site) -> bool:
-    """Whether it is a factor that NumPyro has added for a change of variables."""
-    return bool(_JACOBIAN.match(site["name"]))
+def is_jacobian(site: Site, latent_names: Iterable[str]) -> bool:
+    """Whether NumPyro has added it for a change of variables. A scope may prefix its name."""
+    return site["name"].endswith(tuple(f"_{name}_log_det" for name in latent_names))
 
 
 def latent_values(trace: Trace) -> dict[str, Any]:
@@ -59,8 +57,8 @@ def log_prob_of(site: Site) -> Any:
 
 
 def log_joint(trace: Trace) -> Any:
-    sites = [site for site in trace.values() if site["type"] == "sample" and not is_jacobian(site)]
-    return sum(map(log_prob_of, sites), 0.0)
+    sites, latent = [x for x in trace.values() if x["type"] == "sample"], latent_values(trace)
+    return sum((log_prob_of(site) for site in sites if not is_jacobian(site, latent)), 0.0)
 
 
 def alignments_of(site: Site) -> Iterator[tuple[PhyloCTMC, Any]]:

@@ -1,24 +1,26 @@
 """The variational family: a distribution of all a model's latent sites, as pure functions."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax, random
-from numpyro.distributions import biject_to, constraints
+from numpyro.distributions import constraints
 
+from numpyro_phylo.distributions.clocks import BY_BRANCH
 from numpyro_phylo.mcmc.chains import count, taken
 from numpyro_phylo.subsplits.dag import SubsplitDAG
 from numpyro_phylo.target.full import FullCoordinates, FullModel, Unconstrained
 from numpyro_phylo.target.model import Context, Values, has_bounds
-from numpyro_phylo.target.sites import Trace, is_latent, unwrap
+from numpyro_phylo.target.sites import Trace, alignments_of, is_latent, log_joint, unwrap
 from numpyro_phylo.vi.fields import Field
 from numpyro_phylo.vi.other_sites import Categories, Rest, Whitening
 from numpyro_phylo.vi.tree_factor import TreeFactor
 
-_MOST_NODES_TO_FIT = 1_500_000
+_MOST_NODES_TO_FIT, _MOST_ATTEMPTS = 1_500_000, 1000
 # Training sees a wall of this many root heights past a calibration's bound, which has a gradient.
 _SLACK = 0.002
 
@@ -64,6 +66,7 @@ class Family:
         num_nodes = sum(draws[name].num_nodes for name in dags)
         draws = taken(draws, slice(None, None, 1 + count(draws) * num_nodes // _MOST_NODES_TO_FIT))
         position, parents, discrete, _ = unconstrained_draws(model, draws)
+        self.dags = dags
         self.trees = {
             name: TreeFactor(dags[name], draws[name].taxa, nodes)
             for name, nodes in _field_nodes(trace, dags).items()
@@ -85,7 +88,7 @@ class Family:
     def draw(self, rng_key: Array, params: Values, num_draws: int) -> Draw:
         rng_key, *keys = random.split(rng_key, 1 + len(self.trees))
         topologies = {
-            name: tree.draw(key, params[_param(name)], num_draws)
+            name: tree.draw(key, self.tree_params(params, name), num_draws)
             for key, (name, tree) in zip(keys, self.trees.items(), strict=True)
         }
 
@@ -117,6 +120,30 @@ class Family:
         """Of every latent site."""
         return model.constrain(*self._point(draw))
 
+    def sample(self, rng_key: Array, params: Values, model: FullModel, size: int) -> Values:
+        """Draws that a prior, a calibration or a factor rules out are drawn again."""
+
+        def checked(draw: Draw) -> tuple[Values, Array]:
+            trace = model.trace(values := self.values(model, draw))
+            cheap = {name: site for name, site in trace.items() if not any(alignments_of(site))}
+            return values, jnp.isfinite(log_joint(cheap))
+
+        @jax.jit
+        def attempt(number: Array) -> tuple[Values, Array]:
+            return lax.map(checked, self.draw(random.fold_in(rng_key, number), params, size))
+
+        def fill_in(carry: tuple[Array, Any]) -> tuple[Array, Any]:
+            number, old = carry
+            keep = jax.vmap(jnp.where)
+            return number + 1, jax.tree.map(partial(keep, old[1]), old, attempt(number))
+
+        def has_gaps(carry: tuple[Array, Any]) -> Array:
+            return (carry[0] < _MOST_ATTEMPTS) & ~carry[1][1].all()
+
+        zero = jnp.zeros((), int)
+        nothing = jax.tree.map(jnp.zeros_like, attempt.eval_shape(zero))
+        return lax.while_loop(has_gaps, fill_in, (zero, nothing))[1][0]
+
     def log_probs(self, params: Values, points: Unconstrained) -> Array:
         """The density of each of a batch of points, in the model's own values."""
 
@@ -129,11 +156,17 @@ class Family:
             return log_prob - sum(point.log_jacobians.values())
 
         topologies = {
-            k: x.locate(params[_param(k)], points.parents[k]) for k, x in self.trees.items()
+            k: x.locate(self.tree_params(params, k), points.parents[k])
+            for k, x in self.trees.items()
         }
         return jax.vmap(complete)(points, topologies)
 
     def tree_params(self, params: Values, name: str) -> Values:
+        if self.trees[name].logits_key not in params.get(_param(name), {}):
+            raise ValueError(
+                "These parameters are not from this guide. They only have a meaning with the "
+                "support and the first values that its search found, so pickle the two together."
+            )
         return params[_param(name)]
 
     def _drivers(self, position: Values) -> Array:
@@ -174,18 +207,14 @@ def _declared(trace: Trace) -> dict[str, Declared]:
 
 
 def _field_nodes(trace: Trace, trees: Values) -> dict[str, dict[str, np.ndarray]]:
-    """Besides a tree's own, a later site with a number for each branch of a dated tree is one."""
+    """The fields of each tree: its own, and later sites that say they follow its branches."""
     found: dict[str, dict[str, np.ndarray]] = {}
     dated: dict[tuple[int, ...], str] = {}
     for site in filter(is_latent, trace.values()):
-        name, support, shape = site["name"], site["fn"].support, np.shape(site["value"])
+        name, shape = site["name"], np.shape(site["value"])
         if name in trees:
             found[name] = {name: FullCoordinates(unwrap(site["fn"])).nodes()}
             dated |= {(site["value"].num_branches,): name} if trees[name].rooted else {}
-        elif shape in dated and not support.is_discrete and _keeps_shape(support, shape):
+        elif site["infer"].get(BY_BRANCH) and shape in dated and not site["fn"].is_discrete:
             found[dated[shape]][name] = np.arange(*shape)
     return found
-
-
-def _keeps_shape(support: Any, shape: tuple[int, ...]) -> bool:
-    return biject_to(support).inverse_shape(shape) == shape

@@ -132,8 +132,7 @@ class ForwardKL(ELBO):
         _check_model(model, guide)
         with jax.ensure_compile_time_eval():
             samples = checked_samples(Model(model, *guide.arguments), self._samples)
-            dags = {name: tree.dag for name, tree in guide.family.trees.items()}
-            samples = jax.device_put(taken(samples, is_inside(dags, samples)))
+            samples = jax.device_put(taken(samples, is_inside(guide.family.dags, samples)))
         if not count(samples):
             raise ValueError("None of the samples lies in the guide's DAG.")
         batch = taken(samples, random.randint(rng_key, (self.num_particles,), 0, count(samples)))

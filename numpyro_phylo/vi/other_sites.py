@@ -9,13 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 from jax import Array, nn, random
+from jax.flatten_util import ravel_pytree
 from numpyro import handlers
 from numpyro.distributions import Delta, Normal
 from numpyro.infer import autoguide, init_to_feasible
 from numpyro.infer.util import log_density
 
 from numpyro_phylo.target.model import Values
-from numpyro_phylo.target.sites import Site, Trace
+from numpyro_phylo.target.sites import Site, Trace, is_latent, unwrap
 
 _MOST_CORRELATED = 64
 
@@ -90,10 +91,14 @@ class Rest:
         return {name: trace[name]["value"] for name in self._names}, jnp.asarray(log_prob)
 
     @property
+    def has_density(self) -> bool:
+        return has_density(self._guide, self.trace)
+
+    @property
     def can_score(self) -> bool:
         """Whether its density is known at points that it has not drawn."""
         one_way = autoguide.AutoBNAFNormal, autoguide.AutoDAIS, autoguide.AutoGuideList
-        return not isinstance(self._guide, one_way) and has_density(self.trace)
+        return not isinstance(self._guide, one_way) and self.has_density
 
     def log_prob(self, params: Values, white: Values) -> Array:
         if not self.can_score:
@@ -102,19 +107,21 @@ class Rest:
                 "it cannot compute. Use AutoNormal, AutoMultivariateNormal or AutoIAFNormal."
             )
         if isinstance(self._guide, autoguide.AutoContinuous):
-            white = {f"_{self._guide.prefix}_latent": self._guide._unpack_latent.inv(white)}
+            places = ravel_pytree(self._guide._unpack_latent(np.arange(self._guide.latent_dim)))[0]
+            white = {f"_{self._guide.prefix}_latent": ravel_pytree(white)[0][places.argsort()]}
         with handlers.block():  # It may be called inside a model.
             return log_density(self._guide, (), {}, params | white)[0]
 
 
-def has_density(trace: Trace) -> bool:
-    """Whether a guide draws its sites, and does not just put them at a point."""
-    sites = [site for site in trace.values() if site["type"] == "sample"]
-    points = [
-        site for site in sites if isinstance(getattr(site["fn"], "base_dist", site["fn"]), Delta)
-    ]
-    hidden = [site for site in sites if site["infer"].get("is_auxiliary") and site not in points]
-    return not points or bool(hidden)
+def has_density(guide: Any, trace: Trace) -> bool:
+    """Whether a guide draws its sites, and does not just put some at a point."""
+    at_points = autoguide.AutoDelta, autoguide.AutoLaplaceApproximation
+    if any(isinstance(part, at_points) for part in getattr(guide, "_guides", [guide])):
+        return False
+    # Other guides use a Delta to pass on a function of an auxiliary draw.
+    sites = [*filter(is_latent, trace.values())]
+    has_auxiliary = any(site["infer"].get("is_auxiliary") for site in sites)
+    return has_auxiliary or not any(isinstance(unwrap(site["fn"]), Delta) for site in sites)
 
 
 class Categories:

@@ -1,6 +1,5 @@
 """Importance weights for the draws of any guide."""
 
-import math
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -11,10 +10,11 @@ import numpy as np
 from jax import Array, lax, random
 from numpyro import handlers
 
-from numpyro_phylo.diagnostics.weighted_draws import WeightedDraws, log_mean_exp
+from numpyro_phylo.diagnostics.weighted_draws import WeightedDraws
+from numpyro_phylo.distributions.sbn import SBN
 from numpyro_phylo.target.full import Unconstrained
 from numpyro_phylo.target.model import Model, Values
-from numpyro_phylo.target.sites import Trace, latent_values, log_joint
+from numpyro_phylo.target.sites import Trace, is_latent, latent_values, log_joint, unwrap
 from numpyro_phylo.vi.family import Draw, Family
 from numpyro_phylo.vi.other_sites import has_density
 from numpyro_phylo.vi.particles import paired_traces
@@ -55,7 +55,8 @@ def weigh(
     if model not in (None, guide.model):
         raise ValueError("An SBNGuide serves only the model that it was made for.")
     family, bound = guide.family, guide.bound(params, *arguments)
-    _require_density(family.rest.trace)
+    _require_density(family.rest.has_density)
+    guide.check_arguments(*arguments)
 
     def weighed(draw: Draw) -> tuple[Values, Array]:
         return with_derived_sites(bound, family.values(bound, draw)), family.log_weight(bound, draw)
@@ -64,13 +65,12 @@ def weigh(
         return lax.map(weighed, family.draw(key, params, _BATCH))
 
     samples, log_weights = _in_batches(batch, rng_key, params, num_draws)
-    if not family.rest.can_score:
-        inside = is_inside({name: x.dag for name, x in family.trees.items()}, guide.held_out)
-        return WeightedDraws(samples, log_weights, bound, inside.astype(float))
-    log_cap = log_mean_exp(log_weights) + math.log(num_draws) / 2  # Ionides (2008).
-    held_out = log_ratios(bound, partial(trace_log_prob, family, params))(guide.held_out)
-    reach = np.exp(np.minimum(log_cap - held_out, 0.0))
-    return WeightedDraws(samples, log_weights, bound, reach, log_cap)
+    posterior = guide.posterior_draws(random.fold_in(rng_key, num_draws), params)
+    if family.rest.can_score:
+        of_posterior = log_ratios(bound, partial(trace_log_prob, family, params))(posterior)
+    else:
+        of_posterior = np.where(is_inside(family.dags, posterior), np.nan, np.inf)
+    return WeightedDraws(samples, log_weights, bound, of_posterior)
 
 
 def log_ratios(model: Model, log_prob: Callable[[Trace], Array]) -> Callable[[Values], np.ndarray]:
@@ -97,7 +97,14 @@ def _weigh_traces(
 
     def weighed(params: Values, key: Array) -> tuple[Values, Array]:
         of_guide, of_model = paired_traces(key, params, model, guide, arguments)
-        _require_density(of_guide)
+        _require_density(has_density(guide, of_guide))
+        if any(
+            isinstance(unwrap(site["fn"]), SBN) for site in filter(is_latent, of_guide.values())
+        ):
+            raise ValueError(
+                "Weights cannot show how much of the posterior lies outside this guide's DAG. Use "
+                "SBNGuide(model, dag), which measures that."
+            )
         values = latent_values(of_model)
         return with_derived_sites(bound, values), log_joint(of_model) - log_joint(of_guide)
 
@@ -125,8 +132,8 @@ def _or_ruled_out(log_weights: Any) -> np.ndarray:
     return np.where(np.isnan(log_weights), -np.inf, log_weights)
 
 
-def _require_density(trace: Trace) -> None:
-    if not has_density(trace):
+def _require_density(is_known: bool) -> None:
+    if not is_known:
         raise ValueError(
             "The guide puts some sites at a point, as AutoDelta does, so its draws have no "
             "weights. Use one with a spread, such as AutoNormal."

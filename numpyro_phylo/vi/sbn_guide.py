@@ -1,6 +1,7 @@
 """The guide as users and `SVI` see it."""
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -22,12 +23,12 @@ from numpyro_phylo.mcmc.tree_nuts import TreeNUTS
 from numpyro_phylo.subsplits.dag import SubsplitDAG
 from numpyro_phylo.target.full import FullModel
 from numpyro_phylo.target.model import Model, Values
-from numpyro_phylo.target.sites import Site, is_latent, is_latent_tree, unwrap
+from numpyro_phylo.target.sites import Site, is_latent, is_latent_tree, log_joint, unwrap
 from numpyro_phylo.trees.time_tree import TimeTree, summaries
 from numpyro_phylo.trees.tree import Tree
 from numpyro_phylo.vi.family import Family
 from numpyro_phylo.vi.proposal import guide_move
-from numpyro_phylo.vi.search import Draws, is_inside, search, trees_among
+from numpyro_phylo.vi.search import Draws, is_inside, one_chain, search, trees_among
 
 #: The mutable site that counts steps, for annealing.
 STEP = "_sbn_guide_step"
@@ -49,7 +50,7 @@ class SBNGuide:
         model. It sees them unconstrained and standardised.
     :param max_draws: the most draws that the search may take. By default it depends on their cost.
     :param samples: those of an `MCMC` run on the same model and data, to use in place of a search.
-    :param init_tree: where the search starts, as for `TreeNUTS`.
+    :param init_tree: where the search starts, as for `TreeNUTS`. So is `init_strategy`.
     """
 
     def __init__(
@@ -61,6 +62,7 @@ class SBNGuide:
         max_draws: int | None = None,
         samples: Values | None = None,
         init_tree: Tree | dict[str, Tree] | None = None,
+        init_strategy: Callable[..., Any] | None = None,
     ) -> None:
         if not isinstance(dag, SubsplitDAG | dict | None):
             raise TypeError(f"dag must be a SubsplitDAG, as from from_trees, found {dag!r}.")
@@ -70,7 +72,7 @@ class SBNGuide:
             raise ValueError(f"max_draws must be at least {_FEWEST_DRAWS}, found {max_draws}.")
         self.model, self._given_dag, self._rest = model, dag, rest
         self._max_draws, self._samples = max_draws, samples
-        self._kernel = TreeNUTS(model, init_tree=init_tree)
+        self._start: Values = {"init_tree": init_tree, "init_strategy": init_strategy}
         self._family: Family | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Values:
@@ -78,11 +80,16 @@ class SBNGuide:
             rng_key = numpyro.prng_key()
             with handlers.block():
                 self.set_up(rng_key, *args, **kwargs)
+        elif numpyro.get_mask() is not False:  # Predictive masks it, and may withhold the data.
+            with handlers.block():
+                self.check_arguments(args, kwargs)
         mutable(STEP, jnp.zeros((), int))
         params = {name: _read(name, *each) for name, each in self.family.params.items()}
-        rng_key, model = numpyro.prng_key(), self.bound(params, args, kwargs)
+        rng_key = numpyro.prng_key()
         with handlers.block():
-            values = jax.jit(lambda key: self._draw_values(key, params, model, 1))(rng_key)
+            values = jax.jit(lambda key: self.family.sample(key, params, self.bound(params), 1))(
+                rng_key
+            )
         return {name: numpyro.sample(name, _Drawn(x)) for name, x in taken(values, 0).items()}
 
     def set_up(self, rng_key: Array, *args: Any, **kwargs: Any) -> None:
@@ -97,7 +104,7 @@ class SBNGuide:
         model, self.arguments = FullModel(self.model, args, kwargs), (args, kwargs)
         if self._samples is None:
             limits = self._max_draws, not isinstance(self._given_dag, SubsplitDAG)
-            draws = search(search_key, self._kernel, args, kwargs, *limits)
+            draws = search(search_key, TreeNUTS(self.model, **self._start), args, kwargs, *limits)
         else:
             draws = Draws.of(checked_samples(model, self._samples))
         dags = {name: self._dag_for(name, x) for name, x in trees_among(draws.seen).items()}
@@ -135,7 +142,9 @@ class SBNGuide:
 
         @jax.jit
         def sample(rng_key: Array, params: Values) -> Values:
-            values = self._draw_values(rng_key, params, model, math.prod(sample_shape))
+            values = self.family.sample(
+                rng_key, params, self.bound(params), math.prod(sample_shape)
+            )
             values = lax.map(lambda each: with_derived_sites(model, each), values)
             return jax.tree.map(lambda x: x.reshape(*sample_shape, *x.shape[1:]), values)
 
@@ -160,9 +169,23 @@ class SBNGuide:
         arguments = (args, kwargs) if args or kwargs else self.arguments
         return FullModel(handlers.substitute(self.model, learnt), *arguments)
 
-    def _draw_values(self, rng_key: Array, params: Values, model: FullModel, size: int) -> Values:
-        draws = self.family.draw(rng_key, params, size)
-        return lax.map(lambda draw: self.family.values(model, draw), draws)
+    def check_arguments(self, args: Any, kwargs: Any) -> None:
+        """Other objects will do, if they give the model the same density."""
+        given, own = (jax.tree.flatten(each) for each in ((args, kwargs), self.arguments))
+        is_same = given[1] == own[1] and all(map(operator.is_, given[0], own[0]))
+        if is_same or not (args or kwargs) or not is_concrete(args, kwargs):
+            return
+        draw = jax.device_put(taken(self.held_out, 0))
+        models = (Model(self.model, *each) for each in ((args, kwargs), self.arguments))
+        if not np.isclose(*(log_joint(model.trace(draw)) for model in models), rtol=1e-12):
+            raise ValueError("This SBNGuide was set up for other data. Make a new one for these.")
+
+    def posterior_draws(self, rng_key: Array, params: Values) -> Values:
+        """Some that played no part in the support. The model's own parameters need new ones."""
+        if not self.family.model_params:
+            return self.held_out
+        kernel = TreeNUTS(self.bound(params).run, **self._start)
+        return one_chain(rng_key, kernel, (), {}, count(self.held_out))
 
     def _dag_for(self, name: str, trees: Tree) -> SubsplitDAG:
         given, rooted = self._given_dag, isinstance(trees, TimeTree)
@@ -190,14 +213,15 @@ def checked_samples(model: Model, samples: Values) -> Values:
     def choose(site: Site) -> Any:
         if not is_latent(site):
             return None
-        name, shape = site["name"], site["fn"].shape()
-        if name not in samples or np.shape(samples[name])[1:] != shape:
+        name = site["name"]
+        is_tree, draws = is_latent_tree(site), samples.get(name)
+        if draws is None or (is_tree and len(getattr(draws, "batch_shape", ())) != 1):
             raise ValueError(
-                f"The samples need draws of {name!r} along one axis, each of shape {shape}, as "
-                "from mcmc.get_samples() on this model."
+                f"The samples need draws of {name!r} along one axis, as from mcmc.get_samples() "
+                "on this model."
             )
-        found[name] = samples[name]
-        if is_latent_tree(site):
+        found[name] = draws
+        if is_tree:
             found[name] = found[name].with_taxa(unwrap(site["fn"]).taxa, f"site {name!r}")
         return jax.device_put(taken(found[name], 0))
 

@@ -53,7 +53,7 @@ def search(
 ) -> Draws:
     """Each round starts a new chain, which may find another peak. If it strays, it is added."""
     first = min(limit or _FIRST_DRAWS, _FIRST_DRAWS)
-    chains = Chains(kernel, args, kwargs, min(first, _NUM_WARMUP))
+    chains = Chains(kernel, args, kwargs, _NUM_WARMUP)
     state, seen = chains.run(chains.start(rng_key), min(first, _FIRST_DRAWS // _GROWTH))
     limit = limit or _affordable_draws(kernel.model, args, kwargs, taken(seen, 0))
     trial_size = min(max(limit // (2 * _GROWTH), count(seen)), _FIRST_DRAWS)
@@ -70,6 +70,11 @@ def search(
         if count(seen) < wanted:
             seen = joined(seen, chains.run(state, wanted - count(seen))[1])
     return Draws(seen, trial)
+
+
+def one_chain(rng_key: Array, kernel: TreeNUTS, args: Any, kwargs: Values, size: int) -> Values:
+    chains = Chains(kernel, args, kwargs, _NUM_WARMUP)
+    return chains.run(chains.start(rng_key), size)[1]
 
 
 def share_outside(draws: Draws) -> float:

@@ -1,5 +1,6 @@
 """The guide's distribution of one tree: a subsplit Bayesian network, and fields on its nodes."""
 
+import zlib
 from typing import Any
 
 import jax
@@ -16,7 +17,6 @@ from numpyro_phylo.trees.tree import Tree
 from numpyro_phylo.vi.fields import Field, Places
 from numpyro_phylo.vi.moments import fit_field
 
-LOGITS = "_logits"
 # Subsplits that were seen less often than this share one row.
 _FEWEST_SIGHTINGS = 5
 
@@ -36,7 +36,7 @@ class TreeFactor:
     def start_from(self, parents: np.ndarray, position: Values, others: np.ndarray) -> Values:
         """Set the fields by some draws within the DAG, and return the first parameters."""
         rooted, stand_ins = jax.jit(jax.vmap(self._as_in_dag))(parents)
-        scores, tables = self._score({LOGITS: self.dag.log_probs}, rooted), self.dag.support.tables
+        scores, tables = self._score(self.dag.log_probs, rooted), self.dag.support.tables
         inner = np.asarray(scores.subsplits)[:, len(self.taxa) :].ravel()
         is_common = np.bincount(inner, minlength=len(tables.subsplits)) >= _FEWEST_SIGHTINGS
         is_seen = np.arange(len(tables.sizes)) < len(self.taxa)
@@ -50,16 +50,20 @@ class TreeFactor:
         places = jax.jit(jax.vmap(self._places))(rooted, stand_ins, scores)
         for name, each in places.items():
             self._starts[name] = fit_field(position[name], np.asarray(each.rows), num_rows, others)
-        return {LOGITS: self.dag.log_probs} | jax.tree.map(np.zeros_like, self._starts)
+        arrays = jax.tree.leaves((self.dag, self._starts))
+        digest = zlib.crc32(b"".join(np.asarray(x).tobytes() for x in arrays))
+        #: No other guide's parameters have it.
+        self.logits_key = f"logits_{digest:08x}"
+        return {self.logits_key: self.dag.log_probs} | jax.tree.map(np.zeros_like, self._starts)
 
     def draw(self, rng_key: Array, params: Values, num_draws: int) -> tuple[Array, Array, Values]:
         """Parent arrays, their log probabilities, and the `Places` of each field."""
-        rooted = self.dag.support.draw(rng_key, params[LOGITS], num_draws)
+        rooted = self.dag.support.draw(rng_key, params[self.logits_key], num_draws)
         if self.dag.rooted or self.taxa != self.dag.taxa:
             keys = random.split(random.fold_in(rng_key, 1), num_draws)
             parents = jax.vmap(self._as_in_model)(keys, rooted)
             return parents, *self.locate(params, parents)
-        scores = self._score(params, rooted)
+        scores = self._score(params[self.logits_key], rooted)
         stand_ins = np.r_[rooted.shape[1] - 2, 1 : rooted.shape[1] - 2]
         places = jax.vmap(self._places, (0, None, 0))(rooted, stand_ins, scores)
         return drop_root(rooted), scores.log_probs, places
@@ -67,11 +71,11 @@ class TreeFactor:
     def locate(self, params: Values, parents: Array) -> tuple[Array, Values]:
         """The log probabilities and `Places` of given topologies."""
         rooted, stand_ins = jax.vmap(self._as_in_dag)(parents)
-        scores = self._score(params, rooted)
+        scores = self._score(params[self.logits_key], rooted)
         return scores.log_probs, jax.vmap(self._places)(rooted, stand_ins, scores)
 
     def fitted(self, params: Values) -> SubsplitDAG:
-        return self.dag.with_logits(params[LOGITS])
+        return self.dag.with_logits(params[self.logits_key])
 
     def fields(self, params: Values, places: Values) -> dict[str, Field]:
         """On one topology."""
@@ -96,8 +100,8 @@ class TreeFactor:
         parent, labels = hung_beside(0, tree.parent, tree.branch_lengths)
         return add_root(parent), labels.at[parent[0]].set(labels[0]).at[0].set(np.inf).argsort()
 
-    def _score(self, params: Values, rooted: Array) -> Any:
-        return self.dag.support.score(params[LOGITS], rooted, is_normalised=False)
+    def _score(self, logits: Array, rooted: Array) -> Any:
+        return self.dag.support.score(logits, rooted, is_normalised=False)
 
     def _places(self, parent: Array, stand_ins: Array, scores: Any) -> dict[str, Places]:
         _, subsplit, children = scores

@@ -5,11 +5,12 @@ import numpyro.distributions as dist
 import pytest
 from jax import random
 from numpy.testing import assert_allclose
-from numpyro.infer.util import log_density
 
 import numpyro_phylo as phylo
 from numpyro_phylo.evidence.references import BroadReference
 from numpyro_phylo.evidence.stepping_stone import Stone, cross, lay_stones
+from numpyro_phylo.target.full import FullModel
+from numpyro_phylo.target.model import Context
 from tests.mcmc import dated_models, small_models
 from tests.vi.small_guides import posterior_and_evidence, z_score
 
@@ -61,7 +62,9 @@ def dated_with_other_sites():
     switch = numpyro.sample("switch", dist.Bernoulli(0.4))
     with numpyro.handlers.scale(scale=0.7):
         tree = numpyro.sample("tree", phylo.Coalescent(dated_models.VAGUE, 1.0 + switch))
-    small_models.observe(tree, clock_rate=numpyro.sample("rate", dist.Gamma(2.0, 10.0)))
+        with numpyro.handlers.scope(prefix="gene"):
+            rate = numpyro.sample("rate", dist.Gamma(2.0, 10.0))
+    small_models.observe(tree, clock_rate=rate)
 
 
 def test_the_broad_path_is_geometric_between_the_reference_and_the_model():
@@ -70,8 +73,22 @@ def test_the_broad_path_is_geometric_between_the_reference_and_the_model():
 
     @jax.jit
     def densities(values):
-        log_p, trace = log_density(dated_with_other_sites, (), {}, values)
-        return log_density(reference.path, (0.3,), {}, values)[0], log_p, reference.log_prob(trace)
+        """In coordinates, as samplers see them, so that Jacobians count."""
+        path, model = (
+            FullModel(reference.path, (0.3,), {}),
+            FullModel(dated_with_other_sites, (), {}),
+        )
+        position, parents, discrete, log_jacobians = model.unconstrained(values)
+        log_q = reference.log_prob(model.trace(values)) + sum(log_jacobians.values())
+        point = position, Context(parents, {}, discrete, {})
+        return -path.potential(*point), -0.3 * model.potential(*point) + 0.7 * log_q
 
-    on_path, log_p, log_q = densities(jax.tree.map(lambda x: x[0], samples))
-    assert_allclose(on_path, 0.3 * log_p + 0.7 * log_q)
+    assert_allclose(*densities(jax.tree.map(lambda x: x[0], samples)))
+
+
+def test_a_bayes_factor_is_refused_where_a_constant_is_unknown():
+    constrained, free = phylo.Evidence(-5.0, 0.3, ("ingroup",)), phylo.Evidence(-4.0, 0.4)
+    with pytest.raises(ValueError, match=r"'ingroup'.*without the data"):
+        phylo.bayes_factor(constrained, free)
+    found = phylo.bayes_factor(constrained, free, same_priors=True)
+    assert found.probability == pytest.approx(1 / (1 + np.e))

@@ -13,11 +13,10 @@ import numpyro_phylo as phylo
 from tests.mcmc.enumeration import all_topologies
 
 
-def enumerated_bound(guide, objective, params, key):
+def enumerated_bound(guide, objective, parents, params, key):
     """For one unrooted tree, and one draw of the continuous noise for each particle."""
     family, model = guide.family, guide.bound(params)
     factor, own = family.trees["tree"], family.tree_params(params, "tree")
-    parents = all_topologies(factor.taxa).parent
     log_probs, places = factor.locate(own, parents)
 
     def log_weights(key):
@@ -57,10 +56,11 @@ def largest_z(guide, params, objective, num_draws, num_exact_draws=None):
         )
         return draws.mean(axis=0), draws.var(axis=0) / size
 
+    parents = all_topologies(guide.held_out["tree"].taxa).parent
     found = mean_and_variance(
         lambda params, key: -objective.loss(key, params, guide.model, guide), 0, num_draws
     )
     exact = mean_and_variance(
-        lambda *x: enumerated_bound(guide, objective, *x), 1, num_exact_draws or num_draws
+        lambda *x: enumerated_bound(guide, objective, parents, *x), 1, num_exact_draws or num_draws
     )
     return (abs(found[0] - exact[0]) / np.sqrt(found[1] + exact[1] + 1e-20)).max()

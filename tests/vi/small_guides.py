@@ -31,7 +31,7 @@ def posterior_and_evidence(model, num_draws=100_000, num_kept=3000):
 
 
 def z_score(found, exact):
-    difference = phylo.bayes_factor(found, exact)
+    difference = phylo.bayes_factor(found, exact, same_priors=True)
     return difference.log_bayes_factor / difference.standard_error
 
 

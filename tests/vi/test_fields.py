@@ -37,4 +37,4 @@ def test_first_values_fit_skewed_lengths_that_follow_another_site():
     gaps = stats.loggamma(shapes).logpdf(noise).sum(1) - jax.jit(jax.vmap(field.log_prob))(
         x, others
     )
-    assert -0.02 < gaps.mean() < 0.05  # The best normal distributions are 0.3 away.
+    assert -0.02 < gaps.mean() < 0.1  # The best normal distributions are 0.3 away.

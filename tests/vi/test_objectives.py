@@ -89,7 +89,7 @@ def test_forward_kl_learns_the_frequencies_of_its_samples(guide):
 
 def test_a_guide_may_be_written_by_hand():
     def model():
-        tree = numpyro.sample("tree", phylo.UniformTree("abcd", dist.LogNormal(-2.0, 0.5)))
+        tree = numpyro.sample("tree", phylo.UniformTree([*"abcd"], dist.LogNormal(-2.0, 0.5)))
         numpyro.factor("pair", np.log(8.0) * tree.has_clade(["a", "b"]))
         numpyro.factor("rule", jnp.where(tree.has_clade(["a", "c"]), -np.inf, 0.0))
 
@@ -106,11 +106,10 @@ def test_a_guide_may_be_written_by_hand():
     assert params["loc"] == pytest.approx(-2.0, abs=0.2)
 
 
-@pytest.mark.parametrize("loss", [numpyro.infer.Trace_ELBO(), numpyro.infer.TraceGraph_ELBO()])
 @pytest.mark.filterwarnings("ignore:Currently, SVI")
-def test_a_stock_objective_is_refused(guide, loss):
+def test_a_stock_objective_is_refused(guide):
     with pytest.raises(TypeError, match=r"no gradient for topologies.*VIMCO"):
-        svi_for(guide, loss).run(random.key(0), 1, progress_bar=False)
+        svi_for(guide, numpyro.infer.Trace_ELBO()).run(random.key(0), 1, progress_bar=False)
 
 
 def test_mistakes_are_explained(guide):

@@ -98,6 +98,19 @@ def test_a_given_dag_may_list_its_taxa_in_any_order_and_miss_some_mass(exact):
     assert abs(z_score(found, evidence)) < 3.5 and found.standard_error < 0.05
 
 
+def test_other_parameters_and_other_data_are_refused(fitted, exact):
+    def model(alignment):
+        small_models.observe(small_models.sample_tree(6), alignment=alignment)
+
+    guide = phylo.SBNGuide(model, samples=exact[0])
+    svi_for(guide).init(random.key(0), small_models.data(6))
+    guide.check_arguments((small_models.data(6),), {})
+    with pytest.raises(ValueError, match="set up for other data"):
+        svi_for(guide).init(random.key(0), small_models.data(6).select_sites(slice(7)))
+    with pytest.raises(ValueError, match="not from this guide"):
+        guide.dag(fitted[1])
+
+
 def with_everything():
     """A bounded root, steps, vague dates, a rate for each branch, and supports that move."""
     switch = numpyro.sample("switch", dist.Bernoulli(0.4))
@@ -122,6 +135,9 @@ def test_a_dated_guide_scores_its_own_draws_and_finds_the_evidence():
     weights = np.exp(weighted.log_weights - evidence.log_evidence)
     assert weights.mean() == pytest.approx(1, abs=0.1)
     assert len(np.unique(weighted.samples["tree"].parent[:, 0])) == 4
+    assert np.isinf(weighted.log_weights).mean() > 0.02  # These are past the fossil's bound.
+    drawn = guide.sample_posterior(random.key(0), params, sample_shape=(500,))
+    assert drawn["tree"].mrca_height(["a", "c"]).max() < 2
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ PAIR = phylo.Alignment.from_sequences({"a": "A" * 40, "b": "A" * 30 + "C" * 10})
 
 
 def dated_pair():
+    numpyro.sample("idle", dist.Gamma(3.0))  # A flow needs two numbers.
     tree = numpyro.sample("tree", phylo.Coalescent({"a": 0.0, "b": -0.1}, 0.5))
     numpyro.sample("alignment", phylo.PhyloCTMC(tree, phylo.JC69(), 40), obs=PAIR)
 
