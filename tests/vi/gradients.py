@@ -5,12 +5,22 @@ import itertools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 from jax import lax, random
 from jax.flatten_util import ravel_pytree
 from numpyro.infer.util import log_density
 
 import numpyro_phylo as phylo
+from tests.mcmc import small_models
 from tests.mcmc.enumeration import all_topologies
+
+
+def with_parameters(num_taxa):
+    kappa = numpyro.sample("kappa", dist.LogNormal(1.0, 0.5))
+    rate = numpyro.param("rate", 0.8, constraint=dist.constraints.positive)
+    tree = small_models.sample_tree(num_taxa)
+    small_models.observe(tree, phylo.HKY(kappa, small_models.FREQS), clock_rate=rate)
 
 
 def enumerated_bound(guide, objective, parents, params, key):

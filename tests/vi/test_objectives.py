@@ -11,7 +11,6 @@ from jax import nn, random
 from numpy.testing import assert_allclose
 
 import numpyro_phylo as phylo
-from tests.mcmc import small_models
 from tests.vi import gradients
 from tests.vi.small_guides import first_params, jittered, posterior_and_evidence, svi_for
 
@@ -51,18 +50,10 @@ def test_wake_sleep_nears_the_forward_gradient_with_many_particles():
     assert_allclose(np.bincount(states, factors), np.exp(TARGET) - np.exp(log_probs), atol=1e-12)
 
 
-def with_parameters():
-    kappa = numpyro.sample("kappa", dist.LogNormal(1.0, 0.5))
-    rate = numpyro.param("rate", 0.8, constraint=dist.constraints.positive)
-    tree = small_models.sample_tree(4)
-    small_models.observe(tree, phylo.HKY(kappa, small_models.FREQS), clock_rate=rate)
-
-
 @pytest.fixture(scope="module")
 def guide():
-    return phylo.SBNGuide(
-        with_parameters, samples=posterior_and_evidence(with_parameters, 20_000)[0]
-    )
+    model = partial(gradients.with_parameters, 4)
+    return phylo.SBNGuide(model, samples=posterior_and_evidence(model, 20_000)[0])
 
 
 def test_the_whole_gradient_is_that_of_the_enumerated_bound(guide):
