@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
+from numpyro.infer.autoguide import AutoBNAFNormal
 
 from numpyro_phylo.diagnostics.weighted_draws import HIGHEST_PARETO_K, log_mean_exp
 from numpyro_phylo.evidence.estimates import Evidence, unnormalised_sites, variance_of_mean
@@ -36,17 +37,23 @@ def importance_sampling(
     """
     weighted = weigh(rng_key, guide, params, (args, kwargs), num_draws, model)
     posterior, log_cap = weighted.posterior_log_weights, math.inf
-    if can_cap := len(posterior) and not np.isnan(posterior).any():
+    if np.isnan(posterior).any() or isinstance(guide, AutoBNAFNormal):
+        raise ValueError(
+            "The evidence needs a guide that can draw any value and can score it. AutoBNAFNormal "
+            "cannot, nor can AutoDAIS or AutoGuideList as an SBNGuide's rest. Use AutoNormal, "
+            "AutoMultivariateNormal or AutoIAFNormal."
+        )
+    if len(posterior):
         # Above about this, the posterior's draws see a region more often than the guide's do.
         cap = _CAP * max(num_draws / len(posterior), 1.0)
         log_cap = log_mean_exp(weighted.log_weights) + math.log(cap)
     capped = np.minimum(weighted.log_weights, log_cap)
     estimate = log_mean_exp(capped)
     variance = np.exp(capped - estimate).var(ddof=1) / num_draws
-    if (reach := weighted.reach(min(log_cap, np.finfo(float).max))).any():
+    if (reach := weighted.reach(log_cap)).any():
         estimate -= math.log(reach.mean())
         variance += variance_of_mean(reach / reach.mean()) + len(reach) ** -2
-    has_heavy_tail = not can_cap and weighted.pareto_k > HIGHEST_PARETO_K
+    has_heavy_tail = not len(posterior) and weighted.pareto_k > HIGHEST_PARETO_K
     if has_heavy_tail or weighted.missed_mass > _MOST_MISSED_MASS or variance > _LARGEST_ERROR**2:
         raise ValueError(
             f"The guide is too far from the posterior to give the evidence ({weighted.figures}). "

@@ -127,7 +127,8 @@ def with_everything():
 def test_a_dated_guide_scores_its_own_draws_and_finds_the_evidence():
     samples, evidence = posterior_and_evidence(with_everything, 60_000)
     guide = phylo.SBNGuide(with_everything, rest=AutoMultivariateNormal, samples=samples)
-    params = jittered(first_params(guide), 0.02)
+    params = first_params(guide)
+    params |= jittered({"tree_auto_tables": params["tree_auto_tables"]}, 0.02)
     assert set(guide.family.trees["tree"].nodes) == {"tree", "rates_deviations"}
     weighted = phylo.reweight(random.key(0), guide, params)
     scored = log_ratios(weighted.model, partial(trace_log_prob, guide.family, params))

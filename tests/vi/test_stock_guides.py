@@ -25,7 +25,7 @@ def test_a_flow_on_a_fixed_dated_tree_gives_the_evidence_of_quadrature():
 
     exact = np.log(integrate.quad(density, 0, 5)[0] / 1e15) - 40 * np.log(4)
     fixed = phylo.FixedTopology(phylo.parse_newick("(a,b);"))
-    guide = autoguide.AutoBNAFNormal(numpyro.handlers.reparam(dated_pair, {"tree": fixed}))
+    guide = autoguide.AutoIAFNormal(numpyro.handlers.reparam(dated_pair, {"tree": fixed}))
     params = svi_for(guide, Trace_ELBO(), 0.01).run(random.key(0), 4000, progress_bar=False).params
     found = phylo.importance_sampling(random.key(1), guide, params)
     assert abs(z_score(found, phylo.Evidence(exact, 0.0))) < 3.5 and found.standard_error < 0.02
