@@ -24,7 +24,7 @@ from numpyro_phylo.distributions.phylo_ctmc import PhyloCTMC
 from numpyro_phylo.target.model import Model, Values
 from numpyro_phylo.target.sites import Site, Trace, is_latent, unwrap
 from numpyro_phylo.trees.time_tree import summaries
-from numpyro_phylo.trees.tree import Tree
+from numpyro_phylo.trees.tree import trees_among
 
 if TYPE_CHECKING:
     from xarray import Dataset
@@ -62,7 +62,7 @@ def to_arviz(
         )
     trace = model.trace(jax.tree.map(lambda draws: jax.numpy.asarray(draws[0, 0]), samples))
 
-    trees = {name: value for name, value in samples.items() if isinstance(value, Tree)}
+    trees = trees_among(samples)
     arrays = summaries(trees) | {name: x for name, x in samples.items() if name not in trees}
     axes = {
         name: _axis_names(trace[name], value.shape[2:])

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import jax
 import numpy as np
 from jax import Array, random
-from numpyro.infer.importance import _psis_khat
+from numpyro.infer import importance
 from scipy.special import logsumexp, softmax
 
 from numpyro_phylo.target.model import Model, Values
@@ -49,7 +49,7 @@ class WeightedDraws:
     def pareto_k(self) -> float:
         """How heavy the tail of the weights is (Vehtari et al. 2024). Above 0.7 they are unsafe."""
         with warnings.catch_warnings(action="ignore"):  # It is infinite if a few draws have all.
-            return _psis_khat(self.log_weights)
+            return importance._psis_khat(self.log_weights)
 
     @property
     def missed_mass(self) -> float:

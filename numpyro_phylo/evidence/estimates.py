@@ -53,8 +53,8 @@ def bayes_factor(first: Evidence, second: Evidence, *, same_priors: bool = False
         raise ValueError(
             f"The sites {sites} keep a prior from integrating to one, and that constant is part of "
             "the evidence. If both models have these sites and the same prior on the tree, it "
-            "cancels: pass same_priors=True. If not, subtract from each log evidence that of its "
-            "model without the data."
+            "cancels: pass same_priors=True. If not, use proper priors, and subtract from each log "
+            "evidence that of its model without the data."
         )
     error = math.hypot(first.standard_error, second.standard_error)
     return BayesFactor(first.log_evidence - second.log_evidence, error)

@@ -24,12 +24,12 @@ from numpyro_phylo.target.full import FullModel, Unconstrained
 from numpyro_phylo.target.model import Context, Heated, Values
 from numpyro_phylo.target.sites import Site, Trace, log_joint, log_prob_of, unwrap, weight_of
 from numpyro_phylo.trees.time_tree import TimeTree
+from numpyro_phylo.trees.tree import trees_among
 from numpyro_phylo.vi.family import node_counts, unconstrained_draws
 from numpyro_phylo.vi.objectives import LeaveOneOutELBO
 from numpyro_phylo.vi.other_sites import Categories, Whitening
 from numpyro_phylo.vi.reweighting import trace_log_prob
 from numpyro_phylo.vi.sbn_guide import SBNGuide
-from numpyro_phylo.vi.search import trees_among
 
 _FACTOR = "_stepping_stone"
 _TRAINING_STEPS, _STEP_SIZE = 2000, 0.002
@@ -58,7 +58,7 @@ class GuideReference:
         self._params = svi.run(rng_key, _TRAINING_STEPS, *args, progress_bar=False, **kwargs).params
 
     def draw(self, rng_key: Array, num_draws: int) -> Values:
-        family, model = self._guide.family, self._guide.bound(self._params)
+        family, model = self._guide.family, self._guide.model_at(self._params)
 
         def draw(rng_key: Array) -> Values:  # Those that the model rules out count too.
             draws = family.draw(rng_key, self._params, num_draws)
@@ -82,10 +82,10 @@ class BroadReference:
     """
 
     def __init__(self, model: Callable[..., Any], arguments: Any, draws: Values) -> None:
-        self._model, self._bound = model, FullModel(model, *arguments)
-        trace, trees = self._bound.trace(jax.device_put(taken(draws, 0))), trees_among(draws)
+        self._model, self._target = model, FullModel(model, *arguments)
+        trace, trees = self._target.trace(jax.device_put(taken(draws, 0))), trees_among(draws)
         self._trees = {k: _fitted_prior(unwrap(trace[k]["fn"]), x) for k, x in trees.items()}
-        position, _, discrete, _ = unconstrained_draws(self._bound, draws)
+        position, _, discrete, _ = unconstrained_draws(self._target, draws)
         others = {name: x for name, x in position.items() if name not in trees}
         self._whitening = Whitening(others, node_counts(trace, trees))
         self._discrete = {name: Categories(trace[name], x) for name, x in discrete.items()}
@@ -98,7 +98,7 @@ class BroadReference:
             white = {name: random.normal(next(keys), shape) for name, shape in shapes.items()}
             discrete = {name: x.draw(next(keys), x.logits) for name, x in self._discrete.items()}
             context = Context(trees, {}, discrete, {})
-            return self._bound.constrain(self._whitening.colour(white), context, trees)
+            return self._target.constrain(self._whitening.colour(white), context, trees)
 
         return jax.jit(lambda keys: lax.map(draw_one, keys))(random.split(rng_key, num_draws))
 

@@ -22,9 +22,9 @@ from numpyro_phylo.evidence.references import BroadReference, GuideReference, Re
 from numpyro_phylo.mcmc.chains import Chains, joined, taken
 from numpyro_phylo.mcmc.tree_nuts import TreeNUTS
 from numpyro_phylo.target.model import Model
-from numpyro_phylo.trees.tree import Tree
+from numpyro_phylo.trees.tree import Tree, trees_among
 from numpyro_phylo.vi.reweighting import log_ratios
-from numpyro_phylo.vi.search import search, share_outside, trees_among
+from numpyro_phylo.vi.search import search, share_outside
 
 ReferenceName = Literal["auto", "guide", "broad"]
 
@@ -81,7 +81,7 @@ def stepping_stone(
         fitted.path, init_tree=trees_among(start), init_strategy=init_to_value(values=start)
     )
     chains = Chains(kernel, args, kwargs, int(np.clip(num_draws // 4, *_WARMUP_RANGE)))
-    weigh = log_ratios(bound := Model(model, args, kwargs), fitted.log_prob)
+    weigh = log_ratios(target := Model(model, args, kwargs), fitted.log_prob)
     with tqdm(desc="stepping stones", unit=" stones", disable=not progress_bar) as bar:
         numbers = count()
 
@@ -98,7 +98,7 @@ def stepping_stone(
 
         first = Stone(0.0, weigh(fitted.draw(draw_key, 5 * num_draws)))
         found = cross(lay_stones(first, stone_at))
-    return replace(found, unnormalised=unnormalised_sites(bound.trace(start)))
+    return replace(found, unnormalised=unnormalised_sites(target.trace(start)))
 
 
 def lay_stones(first: Stone, stone_at: Callable[[float], Stone]) -> list[Stone]:

@@ -21,7 +21,7 @@ from numpyro_phylo.mcmc.replica import ReplicaKernel
 from numpyro_phylo.mcmc.state import TreeNUTSState
 from numpyro_phylo.target.model import Model, Values
 from numpyro_phylo.trees.time_tree import summaries
-from numpyro_phylo.trees.tree import Tree
+from numpyro_phylo.trees.tree import Tree, trees_among
 
 # `MCMC.print_summary` averages every site that is a key of `state.z`, and a tree has no average.
 _PRIVATE = "_tree:"
@@ -154,7 +154,7 @@ class TreeNUTS(MCMCKernel):
     def _to_z(self, values: Values) -> Values:
         if self._is_gibbs_block:
             return values
-        trees = {name: value for name, value in values.items() if isinstance(value, Tree)}
+        trees = trees_among(values)
         return summaries(trees) | {
             _PRIVATE * (name in trees) + name: values[name] for name in values
         }

@@ -105,6 +105,7 @@ class Model:
     coordinates_of = staticmethod(coordinates_of)
 
     def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
+        self._given = function, args, kwargs
         #: The seed serves only `numpyro.prng_key` and `numpyro.param`, which stay constant.
         self.run = lambda: handlers.seed(function, 0)(*args, **(kwargs or {}))
         self._unseeded = lambda: function(*args, **(kwargs or {}))
@@ -112,6 +113,9 @@ class Model:
         self.potential = jax.jit(self._potential)
         #: The same, but finite past the bounds of calibrations, so that NUTS is turned back there.
         self.cushioned = jax.jit(lambda x, context: self._potential(x, context, context.slack))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self._given
 
     def trace(self, values: Values) -> Trace:
         """Run the model with a constrained value for every latent site."""

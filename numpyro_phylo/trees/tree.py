@@ -195,6 +195,10 @@ def _has_split(parent: Array, members: Array, num_taxa: int) -> Array:
     return check(parent)
 
 
+def trees_among(values: Mapping[str, Any]) -> dict[str, Tree]:
+    return {name: value for name, value in values.items() if isinstance(value, Tree)}
+
+
 def stack_trees(trees: Tree | Iterable[Tree]) -> Tree:
     """One batch with a single axis, from a tree, a batch of any shape or a sequence of them."""
     batches = [trees] if isinstance(trees, Tree) else list(trees)

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax, random
-from numpyro.distributions import constraints
 
 from numpyro_phylo.distributions.clocks import BY_BRANCH
 from numpyro_phylo.mcmc.chains import count, taken
@@ -17,7 +16,7 @@ from numpyro_phylo.target.full import FullCoordinates, FullModel, Unconstrained
 from numpyro_phylo.target.model import Context, Values, has_bounds
 from numpyro_phylo.target.sites import Trace, alignments_of, is_latent, log_joint, unwrap
 from numpyro_phylo.vi.fields import Field
-from numpyro_phylo.vi.other_sites import Categories, Rest, Whitening
+from numpyro_phylo.vi.other_sites import Categories, Declared, Rest, Whitening, declared_params
 from numpyro_phylo.vi.tree_factor import TreeFactor
 
 _MOST_NODES_TO_FIT, _MOST_ATTEMPTS = 1_500_000, 1000
@@ -33,13 +32,6 @@ class Draw(NamedTuple):
     rest_log_prob: Array
     fields: dict[str, Field]
     numbers: Values  # Of each field. Their derivatives are in its parameters alone.
-
-
-class Declared(NamedTuple):
-    """A parameter, as `numpyro.param` takes it."""
-
-    value: Any
-    constraint: Any = constraints.real
 
 
 def unconstrained_draws(model: FullModel, draws: Values) -> Unconstrained:
@@ -80,10 +72,11 @@ class Family:
 
         drivers = np.asarray(jax.jit(jax.vmap(self._drivers))(position))
         own = {k: x.start_from(parents[k], position, drivers) for k, x in self.trees.items()}
+        self.tables = [*map(_param, own)]
         own |= {name: each.logits for name, each in self.discrete.items()}
-        self.model_params = _declared(trace)
+        self.model_params = declared_params(trace)
         self.params = {_param(name): Declared(jax.device_put(x)) for name, x in own.items()}
-        self.params |= self.model_params | _declared(self.rest.trace)
+        self.params |= self.model_params | self.rest.params
 
     def draw(self, rng_key: Array, params: Values, num_draws: int) -> Draw:
         rng_key, *keys = random.split(rng_key, 1 + len(self.trees))
@@ -196,14 +189,6 @@ class Family:
 
 def _param(site_name: str) -> str:
     return f"{site_name}_auto_tables"
-
-
-def _declared(trace: Trace) -> dict[str, Declared]:
-    return {
-        name: Declared(site["value"], site["kwargs"].get("constraint", constraints.real))
-        for name, site in trace.items()
-        if site["type"] == "param"
-    }
 
 
 def _field_nodes(trace: Trace, trees: Values) -> dict[str, dict[str, np.ndarray]]:

@@ -16,7 +16,7 @@ from numpyro_phylo.vi.sbn_guide import STEP, SBNGuide, checked_samples
 from numpyro_phylo.vi.search import is_inside
 
 _FIRST_POWER = 0.001
-# For the gradient, a draw that the model rules out counts as this much worse than all others.
+# A draw that the model rules out counts as this much worse than all others.
 _RULED_OUT = 10.0
 
 
@@ -55,7 +55,7 @@ class _Objective(ELBO):
         if self.anneal_steps and STEP in param_map:
             power = jnp.minimum(_FIRST_POWER + param_map[STEP] / self.anneal_steps, 1.0)
         if isinstance(guide, SBNGuide):
-            _check_model(model, guide)
+            _check_model(model, guide, args, kwargs)
             particles = draw_particles(rng_key, param_map, guide, (args, kwargs), size, power)
         elif self.anneal_steps:
             raise ValueError("Annealing needs an SBNGuide, which counts the steps.")
@@ -64,9 +64,11 @@ class _Objective(ELBO):
         log_weights, *terms = particles
         is_allowed = log_weights > -jnp.inf
         floor = jnp.nan_to_num(log_weights.min(initial=jnp.inf, where=is_allowed), posinf=0.0)
-        coefficients = self.coefficients(jnp.where(is_allowed, log_weights, floor - _RULED_OUT))
+        log_weights = jnp.where(is_allowed, log_weights, floor - _RULED_OUT)
+        bound = jnp.where(is_allowed.any(), self.bound(log_weights), -jnp.inf)
+        coefficients = self.coefficients(log_weights)
         ascent = sum((c * term).sum() for c, term in zip(coefficients, terms, strict=True))
-        return _result(lax.stop_gradient(ascent) - ascent - self.bound(log_weights), param_map)
+        return _result(lax.stop_gradient(ascent) - ascent - bound, param_map)
 
 
 class VIMCO(_Objective):
@@ -129,15 +131,15 @@ class ForwardKL(ELBO):
     ) -> Values:
         if not isinstance(guide, SBNGuide):
             raise TypeError(f"ForwardKL trains an SBNGuide, found {guide!r}.")
-        _check_model(model, guide)
+        _check_model(model, guide, args, kwargs)
         with jax.ensure_compile_time_eval():
             samples = checked_samples(Model(model, *guide.arguments), self._samples)
             samples = jax.device_put(taken(samples, is_inside(guide.family.dags, samples)))
         if not count(samples):
             raise ValueError("None of the samples lies in the guide's DAG.")
         batch = taken(samples, random.randint(rng_key, (self.num_particles,), 0, count(samples)))
-        bound = guide.bound(lax.stop_gradient(param_map), args, kwargs)
-        log_probs = guide.family.log_probs(param_map, jax.vmap(bound.unconstrained)(batch))
+        target = guide.model_at(lax.stop_gradient(param_map), args, kwargs)
+        log_probs = guide.family.log_probs(param_map, jax.vmap(target.unconstrained)(batch))
         return _result(-log_probs.mean(), param_map)
 
 
@@ -145,9 +147,10 @@ def _mean_of_others(values: Array) -> Array:
     return (values.sum() - values) / (len(values) - 1)
 
 
-def _check_model(model: Any, guide: SBNGuide) -> None:
+def _check_model(model: Any, guide: SBNGuide, args: Any, kwargs: Values) -> None:
     if model != guide.model:
         raise ValueError("SVI and its SBNGuide must be given the same model.")
+    guide.check_arguments(args, kwargs)
 
 
 def _result(loss: Array, params: Values) -> Values:

@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +11,7 @@ import numpyro
 from jax import Array, nn, random
 from jax.flatten_util import ravel_pytree
 from numpyro import handlers
-from numpyro.distributions import Delta, Normal
+from numpyro.distributions import Delta, Normal, constraints
 from numpyro.infer import autoguide, init_to_feasible
 from numpyro.infer.util import log_density
 
@@ -19,6 +19,21 @@ from numpyro_phylo.target.model import Values
 from numpyro_phylo.target.sites import Site, Trace, is_latent, unwrap
 
 _MOST_CORRELATED = 64
+
+
+class Declared(NamedTuple):
+    """A parameter, as `numpyro.param` takes it."""
+
+    value: Any
+    constraint: Any = constraints.real
+
+
+def declared_params(trace: Trace) -> dict[str, Declared]:
+    return {
+        name: Declared(site["value"], site["kwargs"].get("constraint", constraints.real))
+        for name, site in trace.items()
+        if site["type"] == "param"
+    }
 
 
 class Whitening:
@@ -84,15 +99,12 @@ class Rest:
             wishes = {"init_loc_fn": init_to_feasible, "init_scale": 1.0}
             known = inspect.signature(make).parameters.keys() - getattr(make, "keywords", {})
             self._guide = make(self._guide, **{k: x for k, x in wishes.items() if k in known})
-        self.trace = handlers.trace(handlers.seed(self._guide, rng_key)).get_trace()
+        trace = handlers.trace(handlers.seed(self._guide, rng_key)).get_trace()
+        self.params, self.has_density = declared_params(trace), has_density(self._guide, trace)
 
     def draw(self, rng_key: Array, params: Values) -> tuple[Values, Array]:
         log_prob, trace = log_density(handlers.seed(self._guide, rng_key), (), {}, params)
         return {name: trace[name]["value"] for name in self._names}, jnp.asarray(log_prob)
-
-    @property
-    def has_density(self) -> bool:
-        return has_density(self._guide, self.trace)
 
     @property
     def can_score(self) -> bool:

@@ -38,7 +38,7 @@ def draw_particles(
 
         def log_weight(inputs: Any) -> Array:
             moved = fixed._replace(numbers=inputs[0], white=inputs[1])
-            return family.log_weight(guide.bound(inputs[2], *arguments), moved, context)
+            return family.log_weight(guide.model_at(inputs[2], *arguments), moved, context)
 
         value, gradient = _safe_gradient(log_weight, (draw.numbers, draw.white, learnt))
         others = family.whitening.global_vector(draw.white)

@@ -54,12 +54,14 @@ def weigh(
         return _weigh_traces(rng_key, guide, params, arguments, num_draws, model)
     if model not in (None, guide.model):
         raise ValueError("An SBNGuide serves only the model that it was made for.")
-    family, bound = guide.family, guide.bound(params, *arguments)
+    family, target = guide.family, guide.model_at(params, *arguments)
     _require_density(family.rest.has_density)
     guide.check_arguments(*arguments)
 
     def weighed(draw: Draw) -> tuple[Values, Array]:
-        return with_derived_sites(bound, family.values(bound, draw)), family.log_weight(bound, draw)
+        return with_derived_sites(target, family.values(target, draw)), family.log_weight(
+            target, draw
+        )
 
     def batch(key: Array, params: Values) -> tuple[Values, Array]:
         return lax.map(weighed, family.draw(key, params, _BATCH))
@@ -67,10 +69,10 @@ def weigh(
     samples, log_weights = _in_batches(batch, rng_key, params, num_draws)
     posterior = guide.posterior_draws(random.fold_in(rng_key, num_draws), params)
     if family.rest.can_score:
-        of_posterior = log_ratios(bound, partial(trace_log_prob, family, params))(posterior)
+        of_posterior = log_ratios(target, partial(trace_log_prob, family, params))(posterior)
     else:
         of_posterior = np.where(is_inside(family.dags, posterior), np.nan, np.inf)
-    return WeightedDraws(samples, log_weights, bound, of_posterior)
+    return WeightedDraws(samples, log_weights, target, of_posterior)
 
 
 def log_ratios(model: Model, log_prob: Callable[[Trace], Array]) -> Callable[[Values], np.ndarray]:
@@ -93,7 +95,7 @@ def _weigh_traces(
 ) -> WeightedDraws:
     if (model := model or getattr(guide, "model", None)) is None:
         raise ValueError("This guide does not know its model. Pass it as model=.")
-    bound = Model(handlers.substitute(model, params), *arguments)
+    target = Model(handlers.substitute(model, params), *arguments)
 
     def weighed(params: Values, key: Array) -> tuple[Values, Array]:
         of_guide, of_model = paired_traces(key, params, model, guide, arguments)
@@ -106,12 +108,12 @@ def _weigh_traces(
                 "SBNGuide(model, dag), which measures that."
             )
         values = latent_values(of_model)
-        return with_derived_sites(bound, values), log_joint(of_model) - log_joint(of_guide)
+        return with_derived_sites(target, values), log_joint(of_model) - log_joint(of_guide)
 
     def batch(key: Array, params: Values) -> tuple[Values, Array]:
         return lax.map(partial(weighed, params), random.split(key, _BATCH))
 
-    return WeightedDraws(*_in_batches(batch, rng_key, params, num_draws), bound)
+    return WeightedDraws(*_in_batches(batch, rng_key, params, num_draws), target)
 
 
 def _in_batches(

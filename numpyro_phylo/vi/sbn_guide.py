@@ -1,7 +1,6 @@
 """The guide as users and `SVI` see it."""
 
 import math
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -12,12 +11,15 @@ import numpyro
 from jax import Array, lax, random
 from numpyro import handlers
 from numpyro.distributions import Distribution, constraints
+from numpyro.infer import init_to_feasible
 from numpyro.infer.autoguide import AutoNormal
 from numpyro.primitives import mutable
 
 from numpyro_phylo.compiled.arrays import is_concrete, require_x64
 from numpyro_phylo.data.errors import InputError
+from numpyro_phylo.data.taxa import match_taxa
 from numpyro_phylo.mcmc.chains import count, taken
+from numpyro_phylo.mcmc.first_trees import any_tree
 from numpyro_phylo.mcmc.moves import CustomMove
 from numpyro_phylo.mcmc.tree_nuts import TreeNUTS
 from numpyro_phylo.subsplits.dag import SubsplitDAG
@@ -25,10 +27,10 @@ from numpyro_phylo.target.full import FullModel
 from numpyro_phylo.target.model import Model, Values
 from numpyro_phylo.target.sites import Site, is_latent, is_latent_tree, log_joint, unwrap
 from numpyro_phylo.trees.time_tree import TimeTree, summaries
-from numpyro_phylo.trees.tree import Tree
+from numpyro_phylo.trees.tree import Tree, trees_among
 from numpyro_phylo.vi.family import Family
-from numpyro_phylo.vi.proposal import guide_move
-from numpyro_phylo.vi.search import Draws, is_inside, one_chain, search, trees_among
+from numpyro_phylo.vi.proposal import GuideMove, Proposal
+from numpyro_phylo.vi.search import Pilot, is_inside, one_chain, search
 
 #: The mutable site that counts steps, for annealing.
 STEP = "_sbn_guide_step"
@@ -64,13 +66,14 @@ class SBNGuide:
         init_tree: Tree | dict[str, Tree] | None = None,
         init_strategy: Callable[..., Any] | None = None,
     ) -> None:
-        if not isinstance(dag, SubsplitDAG | dict | None):
+        dags = dag.values() if isinstance(dag, dict) else [dag]
+        if not all(isinstance(each, SubsplitDAG | None) for each in dags):
             raise TypeError(f"dag must be a SubsplitDAG, as from from_trees, found {dag!r}.")
         if isinstance(rest, numpyro.infer.autoguide.AutoGuide) or not callable(rest):
             raise TypeError(f"rest must be a class such as AutoNormal, found {rest!r}.")
         if max_draws is not None and max_draws < _FEWEST_DRAWS:
             raise ValueError(f"max_draws must be at least {_FEWEST_DRAWS}, found {max_draws}.")
-        self.model, self._given_dag, self._rest = model, dag, rest
+        self.model, self._dag, self._rest = model, dag, rest
         self._max_draws, self._samples = max_draws, samples
         self._start: Values = {"init_tree": init_tree, "init_strategy": init_strategy}
         self._family: Family | None = None
@@ -84,10 +87,15 @@ class SBNGuide:
             with handlers.block():
                 self.check_arguments(args, kwargs)
         mutable(STEP, jnp.zeros((), int))
-        params = {name: _read(name, *each) for name, each in self.family.params.items()}
+        params = {
+            name: (_read_tables if name in self.family.tables else numpyro.param)(
+                name, value, constraint=constraint
+            )
+            for name, (value, constraint) in self.family.params.items()
+        }
         rng_key = numpyro.prng_key()
         with handlers.block():
-            values = jax.jit(lambda key: self.family.sample(key, params, self.bound(params), 1))(
+            values = jax.jit(lambda key: self.family.sample(key, params, self.model_at(params), 1))(
                 rng_key
             )
         return {name: numpyro.sample(name, _Drawn(x)) for name, x in taken(values, 0).items()}
@@ -102,14 +110,13 @@ class SBNGuide:
             )
         search_key, family_key = random.split(rng_key)
         model, self.arguments = FullModel(self.model, args, kwargs), (args, kwargs)
+        given = self._given_dags(model)
         if self._samples is None:
-            limits = self._max_draws, not isinstance(self._given_dag, SubsplitDAG)
+            limits = self._max_draws, None in given.values()
             draws = search(search_key, TreeNUTS(self.model, **self._start), args, kwargs, *limits)
         else:
-            draws = Draws.of(checked_samples(model, self._samples))
-        dags = {name: self._dag_for(name, x) for name, x in trees_among(draws.seen).items()}
-        if isinstance(self._given_dag, dict) and (unknown := self._given_dag.keys() - dags):
-            raise InputError(f"dag names the sites {sorted(unknown)}, but the trees are {[*dags]}.")
+            draws = Pilot.of(checked_samples(model, self._samples))
+        dags = {name: dag or _estimated_dag(draws.seen[name]) for name, dag in given.items()}
         inside = taken(draws.seen, is_inside(dags, draws.seen))
         if count(inside) < _FEWEST_DRAWS // 5:
             raise InputError(
@@ -121,7 +128,7 @@ class SBNGuide:
         self.held_out = draws.held_out
         #: The share of those outside it.
         self.missing_mass = 1 - float(is_inside(dags, draws.held_out).mean())
-        self._samples = None
+        self._samples, self._rest = None, AutoNormal  # A lambda could not be pickled.
 
     @property
     def family(self) -> Family:
@@ -137,13 +144,16 @@ class SBNGuide:
         sample_shape: tuple[int, ...] = (),
         **kwargs: Any,
     ) -> Values:
-        """Draws of the latent and deterministic sites, with each tree's length, as `MCMC` gives."""
-        model = self.bound(params, args, kwargs)
+        """Draws of the latent and deterministic sites, with each tree's length, as `MCMC` gives.
+
+        Arguments for the model change only its deterministic sites.
+        """
+        model = self.model_at(params, args, kwargs)
 
         @jax.jit
         def sample(rng_key: Array, params: Values) -> Values:
             values = self.family.sample(
-                rng_key, params, self.bound(params), math.prod(sample_shape)
+                rng_key, params, self.model_at(params), math.prod(sample_shape)
             )
             values = lax.map(lambda each: with_derived_sites(model, each), values)
             return jax.tree.map(lambda x: x.reshape(*sample_shape, *x.shape[1:]), values)
@@ -160,10 +170,10 @@ class SBNGuide:
 
     def as_move(self, params: Values, repeats: int = 1) -> CustomMove:
         """A move for `TreeNUTS` that proposes whole trees from the guide. Use it beside others."""
-        trace = self.bound(params).trace(jax.device_put(taken(self.held_out, 0)))
-        return guide_move(self.family, params, trace, repeats)
+        trace = self.model_at(params).trace(jax.device_put(taken(self.held_out, 0)))
+        return GuideMove(Proposal(self.family, params, trace), repeats)
 
-    def bound(self, params: Values, args: Any = (), kwargs: Any = None) -> FullModel:
+    def model_at(self, params: Values, args: Any = (), kwargs: Any = None) -> FullModel:
         """The model with its own parameters, and by default the arguments of the first call."""
         learnt = {name: params[name] for name in self.family.model_params}
         arguments = (args, kwargs) if args or kwargs else self.arguments
@@ -171,34 +181,52 @@ class SBNGuide:
 
     def check_arguments(self, args: Any, kwargs: Any) -> None:
         """Other objects will do, if they give the model the same density."""
-        given, own = (jax.tree.flatten(each) for each in ((args, kwargs), self.arguments))
-        is_same = given[1] == own[1] and all(map(operator.is_, given[0], own[0]))
+        given, own = jax.tree.leaves((args, kwargs)), jax.tree.leaves(self.arguments)
+        is_same = [*map(id, given)] == [*map(id, own)]
         if is_same or not (args or kwargs) or not is_concrete(args, kwargs):
             return
-        draw = jax.device_put(taken(self.held_out, 0))
-        models = (Model(self.model, *each) for each in ((args, kwargs), self.arguments))
-        if not np.isclose(*(log_joint(model.trace(draw)) for model in models), rtol=1e-12):
+        models = [Model(self.model, *each) for each in ((args, kwargs), self.arguments)]
+        with jax.ensure_compile_time_eval():
+            draw = jax.device_put(taken(self.held_out, 0))
+            densities = [float(log_joint(model.trace(draw))) for model in models]
+        if not math.isclose(*densities, rel_tol=1e-12):
             raise ValueError("This SBNGuide was set up for other data. Make a new one for these.")
 
     def posterior_draws(self, rng_key: Array, params: Values) -> Values:
         """Some that played no part in the support. The model's own parameters need new ones."""
         if not self.family.model_params:
             return self.held_out
-        kernel = TreeNUTS(self.bound(params).run, **self._start)
+        kernel = TreeNUTS(self.model_at(params).run, **self._start)
         return one_chain(rng_key, kernel, (), {}, count(self.held_out))
 
-    def _dag_for(self, name: str, trees: Tree) -> SubsplitDAG:
-        given, rooted = self._given_dag, isinstance(trees, TimeTree)
-        if (dag := given.get(name) if isinstance(given, dict) else given) is None:
-            size = len(np.unique(trees.parent, axis=0)) * trees.num_nodes
-            options: Values = {
-                "alpha": _EM_ALPHA,
-                "max_iterations": min(int(_NODES_FOR_EM / size), 200),
-            }
-            return SubsplitDAG.from_trees(trees, estimator="em", rooted=rooted, **options)
-        if dag.rooted != rooted:
-            raise InputError(f"Site {name!r} needs a DAG that was built with rooted={rooted}.")
-        return dag
+    def _given_dags(self, model: Model) -> Values:
+        """For each tree site, its DAG or None."""
+
+        def choose(site: Site) -> Any:
+            if is_latent_tree(site):
+                priors[site["name"]] = unwrap(site["fn"])
+                return any_tree(site)
+            return init_to_feasible(site) if is_latent(site) else None
+
+        priors: Values = {}
+        jax.eval_shape(lambda: model.trace_with(random.key(0), choose) and None)
+        given = self._dag if isinstance(self._dag, dict) else dict.fromkeys(priors, self._dag)
+        if unknown := sorted(given.keys() - priors):
+            raise InputError(f"dag names the sites {unknown}, but the trees are {[*priors]}.")
+        for name, prior in priors.items():
+            if dag := given.get(name):
+                match_taxa(prior.taxa, f"site {name!r}", dag.taxa, "the DAG")
+                if dag.rooted != prior.is_rooted:
+                    raise InputError(f"Site {name!r} needs a DAG with rooted={prior.is_rooted}.")
+        return {name: given.get(name) for name in priors}
+
+
+def _estimated_dag(trees: Tree) -> SubsplitDAG:
+    size = len(np.unique(trees.parent, axis=0)) * trees.num_nodes
+    steps, rooted = min(int(_NODES_FOR_EM / size), 200), isinstance(trees, TimeTree)
+    return SubsplitDAG.from_trees(
+        trees, estimator="em", rooted=rooted, alpha=_EM_ALPHA, max_iterations=steps
+    )
 
 
 def with_derived_sites(model: Model, values: Values) -> Values:
@@ -231,8 +259,8 @@ def checked_samples(model: Model, samples: Values) -> Values:
     return jax.device_get(found)
 
 
-def _read(name: str, value: Any, constraint: Any) -> Any:
-    if numpyro.get_mask() is not False or not isinstance(value, dict):
+def _read_tables(name: str, value: Any, constraint: Any) -> Any:
+    if numpyro.get_mask() is not False:
         return numpyro.param(name, value, constraint=constraint)
     # Predictive stores every site for every draw, and these tables can take megabytes. A mutable
     # site gets its own copy of the dict, which can be emptied.

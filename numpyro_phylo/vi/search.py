@@ -13,33 +13,31 @@ from numpyro_phylo.subsplits.dag import SubsplitDAG
 from numpyro_phylo.target.model import Model, Values
 from numpyro_phylo.target.surrogate import find_partitions
 from numpyro_phylo.trees.time_tree import TimeTree
-from numpyro_phylo.trees.tree import Tree
+from numpyro_phylo.trees.tree import trees_among
 
 # The support grows until less than this share of a new chain falls outside it.
 _TOLERANCE = 0.0005
 # If this much still falls outside after a round of growth, no affordable support will do.
 _HOPELESS = 0.9
-_NUM_WARMUP, _FIRST_DRAWS, _GROWTH = 1000, 4000, 4
+_NUM_WARMUP, _GROWTH = 1000, 4
+# A trial has an eighth of the draws that can be afforded.
+_SHORTEST_TRIAL, _TRIALS_IN_ALL = 1000, 8
 _FEWEST_DRAWS, _MOST_DRAWS = 4000, 32_000
 # The search may cost so many multiplications, counting one likelihood for each draw. A draw
 # that needs NUTS takes several times as long.
 _BUDGET, _NUTS_FACTOR = 5e10, 6
 
 
-class Draws(NamedTuple):
+class Pilot(NamedTuple):
     """Values of the latent sites, from the posterior."""
 
     seen: Values  # What the guide is built from.
     held_out: Values  # These show what it misses.
 
     @classmethod
-    def of(cls, samples: Values) -> "Draws":
+    def of(cls, samples: Values) -> "Pilot":
         last = count(samples) * 4 // 5
         return cls(taken(samples, slice(last)), taken(samples, slice(last, None)))
-
-
-def trees_among(draws: Values) -> dict[str, Tree]:
-    return {name: value for name, value in draws.items() if isinstance(value, Tree)}
 
 
 def is_inside(dags: dict[str, SubsplitDAG], draws: Values) -> np.ndarray:
@@ -50,26 +48,27 @@ def is_inside(dags: dict[str, SubsplitDAG], draws: Values) -> np.ndarray:
 
 def search(
     rng_key: Array, kernel: TreeNUTS, args: Any, kwargs: Values, limit: int | None, may_grow: bool
-) -> Draws:
+) -> Pilot:
     """Each round starts a new chain, which may find another peak. If it strays, it is added."""
-    first = min(limit or _FIRST_DRAWS, _FIRST_DRAWS)
     chains = Chains(kernel, args, kwargs, _NUM_WARMUP)
-    state, seen = chains.run(chains.start(rng_key), min(first, _FIRST_DRAWS // _GROWTH))
+
+    def extended(state: Any, draws: Values, size: int) -> Values:
+        more = [chains.run(state, size - count(draws))[1]] if count(draws) < size else []
+        return taken(joined(draws, *more), slice(size))
+
+    state, seen = chains.run(chains.start(rng_key), min(limit or _SHORTEST_TRIAL, _SHORTEST_TRIAL))
     limit = limit or _affordable_draws(kernel.model, args, kwargs, taken(seen, 0))
-    trial_size = min(max(limit // (2 * _GROWTH), count(seen)), _FIRST_DRAWS)
-    if count(seen) < trial_size:
-        seen = joined(seen, chains.run(state, trial_size - count(seen))[1])
-    for round_ in range(1, limit):
-        state, trial = chains.run(chains.start(random.fold_in(rng_key, round_)), trial_size)
+    trial_size = max(min(limit, _MOST_DRAWS) // _TRIALS_IN_ALL, min(limit, _SHORTEST_TRIAL))
+    seen = extended(state, seen, trial_size)
+    while True:
+        state, trial = chains.run(chains.start(random.fold_in(rng_key, count(seen))), trial_size)
         if not may_grow or count(seen) >= limit:
             break
-        outside = share_outside(Draws(seen, trial))
-        if outside <= _TOLERANCE or (round_ > 1 and outside > _HOPELESS):
+        outside = share_outside(Pilot(seen, trial))
+        if outside <= _TOLERANCE or (count(seen) > trial_size and outside > _HOPELESS):
             break
-        seen, wanted = joined(seen, trial), min(_GROWTH * count(seen), limit)
-        if count(seen) < wanted:
-            seen = joined(seen, chains.run(state, wanted - count(seen))[1])
-    return Draws(seen, trial)
+        seen = extended(state, joined(seen, trial), min(_GROWTH * count(seen), limit))
+    return Pilot(seen, trial)
 
 
 def one_chain(rng_key: Array, kernel: TreeNUTS, args: Any, kwargs: Values, size: int) -> Values:
@@ -77,7 +76,7 @@ def one_chain(rng_key: Array, kernel: TreeNUTS, args: Any, kwargs: Values, size:
     return chains.run(chains.start(rng_key), size)[1]
 
 
-def share_outside(draws: Draws) -> float:
+def share_outside(draws: Pilot) -> float:
     """One rooting holds nearly the trees that all do, and is quicker to count."""
     dags = {
         name: SubsplitDAG.from_trees(trees, estimator="ccd2", rooted=isinstance(trees, TimeTree))

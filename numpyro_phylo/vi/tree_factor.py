@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, random
 
-from numpyro_phylo.data.taxa import match_taxa
 from numpyro_phylo.subsplits.dag import SubsplitDAG
 from numpyro_phylo.subsplits.rooting import add_root, drop_root
 from numpyro_phylo.target.model import Values
@@ -29,7 +28,6 @@ class TreeFactor:
     """
 
     def __init__(self, dag: SubsplitDAG, taxa: tuple[str, ...], nodes: Values) -> None:
-        match_taxa(taxa, "the model", dag.taxa, "the DAG")
         self.dag, self.taxa, self.nodes = dag, taxa, nodes
         self._starts: Values = {}
 

@@ -20,14 +20,15 @@ QUARTET = phylo.Alignment.from_sequences(
 )
 
 
-def test_a_quartet_has_its_closed_form():
+@pytest.mark.parametrize("reference", ["broad", "auto"])
+def test_a_quartet_has_its_closed_form(reference):
     """The likelihood is a polynomial in exp(-4t/3), whose moments under the prior are known."""
 
     def model(alignment):
         tree = numpyro.sample("tree", phylo.UniformTree(alignment.taxa, dist.Exponential(10.0)))
         small_models.observe(tree, phylo.JC69(), alignment)
 
-    found = phylo.stepping_stone(random.key(0), model, QUARTET, reference="broad")
+    found = phylo.stepping_stone(random.key(0), model, QUARTET, reference=reference)
     assert abs(z_score(found, phylo.Evidence(-32.554889, 0.0))) < 3.5
     assert found.standard_error < 0.05
 

@@ -25,7 +25,7 @@ def with_parameters(num_taxa):
 
 def enumerated_bound(guide, objective, parents, params, key):
     """For one unrooted tree, and one draw of the continuous noise for each particle."""
-    family, model = guide.family, guide.bound(params)
+    family, model = guide.family, guide.model_at(params)
     factor, own = family.trees["tree"], family.tree_params(params, "tree")
     log_probs, places = factor.locate(own, parents)
 

@@ -35,7 +35,7 @@ def fitted():
 
 
 def test_a_fit_gives_the_evidence_and_draws_that_arviz_reads(fitted, exact, tmp_path):
-    weighted = phylo.reweight(random.key(1), *fitted)
+    weighted = pickle.loads(pickle.dumps(phylo.reweight(random.key(1), *fitted)))
     assert weighted.is_reliable and "can be trusted" in str(weighted)
     assert -0.3 < weighted.elbo - exact[1].log_evidence < 0
     data = phylo.to_arviz(weighted)
@@ -103,10 +103,13 @@ def test_other_parameters_and_other_data_are_refused(fitted, exact):
         small_models.observe(small_models.sample_tree(6), alignment=alignment)
 
     guide = phylo.SBNGuide(model, samples=exact[0])
-    svi_for(guide).init(random.key(0), small_models.data(6))
-    guide.check_arguments((small_models.data(6),), {})
+    state = (svi := svi_for(guide)).init(random.key(0), small_models.data(6))
+    jax.eval_shape(lambda state: svi.update(state, small_models.data(6)), state)
+    other = small_models.data(6).select_sites(slice(7))
     with pytest.raises(ValueError, match="set up for other data"):
-        svi_for(guide).init(random.key(0), small_models.data(6).select_sites(slice(7)))
+        svi.init(random.key(0), other)
+    with pytest.raises(ValueError, match="set up for other data"):
+        jax.eval_shape(lambda state: svi.update(state, other), state)
     with pytest.raises(ValueError, match="not from this guide"):
         guide.dag(fitted[1])
 
@@ -128,6 +131,7 @@ def test_a_dated_guide_scores_its_own_draws_and_finds_the_evidence():
     samples, evidence = posterior_and_evidence(with_everything, 60_000)
     guide = phylo.SBNGuide(with_everything, rest=AutoMultivariateNormal, samples=samples)
     params = first_params(guide)
+    guide = pickle.loads(pickle.dumps(guide))
     params |= jittered({"tree_auto_tables": params["tree_auto_tables"]}, 0.02)
     assert set(guide.family.trees["tree"].nodes) == {"tree", "rates_deviations"}
     weighted = phylo.reweight(random.key(0), guide, params)
