@@ -181,8 +181,7 @@ class SBNGuide:
 
     def check_arguments(self, args: Any, kwargs: Any) -> None:
         """Other objects will do, if they give the model the same density."""
-        given, own = jax.tree.leaves((args, kwargs)), jax.tree.leaves(self.arguments)
-        is_same = [*map(id, given)] == [*map(id, own)]
+        is_same = _identity((args, kwargs)) == _identity(self.arguments)
         if is_same or not (args or kwargs) or not is_concrete(args, kwargs):
             return
         models = [Model(self.model, *each) for each in ((args, kwargs), self.arguments)]
@@ -219,6 +218,12 @@ class SBNGuide:
                 if dag.rooted != prior.is_rooted:
                     raise InputError(f"Site {name!r} needs a DAG with rooted={prior.is_rooted}.")
         return {name: given.get(name) for name in priors}
+
+
+def _identity(arguments: Any) -> tuple[Any, list[int]]:
+    """An alignment has no leaves, and is part of the structure."""
+    leaves, structure = jax.tree.flatten(arguments)
+    return structure, [*map(id, leaves)]
 
 
 def _estimated_dag(trees: Tree) -> SubsplitDAG:
