@@ -15,7 +15,7 @@ from numpyro_phylo.mcmc.chains import taken
 from numpyro_phylo.target.model import Values
 from numpyro_phylo.vi.reweighting import weigh
 
-_CAP = 3.0
+_CAP = 3.0  # In mean weights, if there are as many draws from the guide as from the posterior.
 # Beyond these, the error of the estimate of the error matters.
 _MOST_MISSED_MASS, _LARGEST_ERROR = 0.9, 0.35
 

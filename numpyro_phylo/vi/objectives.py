@@ -12,8 +12,8 @@ from numpyro.infer import ELBO
 from numpyro_phylo.mcmc.chains import count, taken
 from numpyro_phylo.target.model import Model, Values
 from numpyro_phylo.vi.particles import draw_particles, trace_particles
-from numpyro_phylo.vi.sbn_guide import STEP, SBNGuide, checked_samples
-from numpyro_phylo.vi.search import is_inside
+from numpyro_phylo.vi.sbn_guide import STEP, SBNGuide
+from numpyro_phylo.vi.search import checked_samples, is_inside
 
 _FIRST_POWER = 0.001
 # A draw that the model rules out counts as this much worse than all others.

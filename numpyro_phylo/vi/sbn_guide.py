@@ -6,37 +6,38 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import numpyro
 from jax import Array, lax, random
 from numpyro import handlers
-from numpyro.distributions import Distribution, constraints
-from numpyro.infer import init_to_feasible
 from numpyro.infer.autoguide import AutoNormal
 from numpyro.primitives import mutable
 
 from numpyro_phylo.compiled.arrays import is_concrete, require_x64
 from numpyro_phylo.data.errors import InputError
-from numpyro_phylo.data.taxa import match_taxa
 from numpyro_phylo.mcmc.chains import count, taken
-from numpyro_phylo.mcmc.first_trees import any_tree
 from numpyro_phylo.mcmc.moves import CustomMove
 from numpyro_phylo.mcmc.tree_nuts import TreeNUTS
 from numpyro_phylo.subsplits.dag import SubsplitDAG
 from numpyro_phylo.target.full import FullModel
 from numpyro_phylo.target.model import Model, Values
-from numpyro_phylo.target.sites import Site, is_latent, is_latent_tree, log_joint, unwrap
-from numpyro_phylo.trees.time_tree import TimeTree, summaries
+from numpyro_phylo.target.sites import log_joint
+from numpyro_phylo.trees.time_tree import summaries
 from numpyro_phylo.trees.tree import Tree, trees_among
 from numpyro_phylo.vi.family import Family
 from numpyro_phylo.vi.proposal import GuideMove, Proposal
-from numpyro_phylo.vi.search import Pilot, is_inside, one_chain, search
+from numpyro_phylo.vi.search import (
+    FEWEST_SAMPLES,
+    Pilot,
+    checked_samples,
+    is_inside,
+    one_chain,
+    search,
+)
+from numpyro_phylo.vi.statements import Drawn, read_tables
+from numpyro_phylo.vi.supports import estimated_dag, given_dags
 
 #: The mutable site that counts steps, for annealing.
 STEP = "_sbn_guide_step"
-
-_FEWEST_DRAWS = 100
-_EM_ALPHA, _NODES_FOR_EM = 0.01, 3e7
 
 
 class SBNGuide:
@@ -71,8 +72,8 @@ class SBNGuide:
             raise TypeError(f"dag must be a SubsplitDAG, as from from_trees, found {dag!r}.")
         if isinstance(rest, numpyro.infer.autoguide.AutoGuide) or not callable(rest):
             raise TypeError(f"rest must be a class such as AutoNormal, found {rest!r}.")
-        if max_draws is not None and max_draws < _FEWEST_DRAWS:
-            raise ValueError(f"max_draws must be at least {_FEWEST_DRAWS}, found {max_draws}.")
+        if max_draws is not None and max_draws < FEWEST_SAMPLES:
+            raise ValueError(f"max_draws must be at least {FEWEST_SAMPLES}, found {max_draws}.")
         self.model, self._dag, self._rest = model, dag, rest
         self._max_draws, self._samples = max_draws, samples
         self._start: Values = {"init_tree": init_tree, "init_strategy": init_strategy}
@@ -87,18 +88,14 @@ class SBNGuide:
             with handlers.block():
                 self.check_arguments(args, kwargs)
         mutable(STEP, jnp.zeros((), int))
-        params = {
-            name: (_read_tables if name in self.family.tables else numpyro.param)(
-                name, value, constraint=constraint
-            )
-            for name, (value, constraint) in self.family.params.items()
-        }
-        rng_key = numpyro.prng_key()
+        params = {}
+        for name, (value, constraint) in self.family.params.items():
+            read = read_tables if name in self.family.tables else numpyro.param
+            params[name] = read(name, value, constraint=constraint)
+        rng_key, model = numpyro.prng_key(), self.model_at(params)
         with handlers.block():
-            values = jax.jit(lambda key: self.family.sample(key, params, self.model_at(params), 1))(
-                rng_key
-            )
-        return {name: numpyro.sample(name, _Drawn(x)) for name, x in taken(values, 0).items()}
+            values = jax.jit(lambda key: self.family.sample(key, params, model, 1))(rng_key)
+        return {name: numpyro.sample(name, Drawn(x)) for name, x in taken(values, 0).items()}
 
     def set_up(self, rng_key: Array, *args: Any, **kwargs: Any) -> None:
         """Find the support and the first parameters. `SVI.init` does this."""
@@ -110,15 +107,15 @@ class SBNGuide:
             )
         search_key, family_key = random.split(rng_key)
         model, self.arguments = FullModel(self.model, args, kwargs), (args, kwargs)
-        given = self._given_dags(model)
+        given = given_dags(model, self._dag)
         if self._samples is None:
             limits = self._max_draws, None in given.values()
             draws = search(search_key, TreeNUTS(self.model, **self._start), args, kwargs, *limits)
         else:
             draws = Pilot.of(checked_samples(model, self._samples))
-        dags = {name: dag or _estimated_dag(draws.seen[name]) for name, dag in given.items()}
+        dags = {name: dag or estimated_dag(draws.seen[name]) for name, dag in given.items()}
         inside = taken(draws.seen, is_inside(dags, draws.seen))
-        if count(inside) < _FEWEST_DRAWS // 5:
+        if count(inside) < FEWEST_SAMPLES // 5:
             raise InputError(
                 f"Only {count(inside)} of {count(draws.seen)} draws from the posterior lie in the "
                 "given DAG, so it misses nearly all that the data support. Leave dag out."
@@ -148,13 +145,11 @@ class SBNGuide:
 
         Arguments for the model change only its deterministic sites.
         """
-        model = self.model_at(params, args, kwargs)
+        model, size = self.model_at(params, args, kwargs), math.prod(sample_shape)
 
         @jax.jit
         def sample(rng_key: Array, params: Values) -> Values:
-            values = self.family.sample(
-                rng_key, params, self.model_at(params), math.prod(sample_shape)
-            )
+            values = self.family.sample(rng_key, params, self.model_at(params), size)
             values = lax.map(lambda each: with_derived_sites(model, each), values)
             return jax.tree.map(lambda x: x.reshape(*sample_shape, *x.shape[1:]), values)
 
@@ -198,27 +193,6 @@ class SBNGuide:
         kernel = TreeNUTS(self.model_at(params).run, **self._start)
         return one_chain(rng_key, kernel, (), {}, count(self.held_out))
 
-    def _given_dags(self, model: Model) -> Values:
-        """For each tree site, its DAG or None."""
-
-        def choose(site: Site) -> Any:
-            if is_latent_tree(site):
-                priors[site["name"]] = unwrap(site["fn"])
-                return any_tree(site)
-            return init_to_feasible(site) if is_latent(site) else None
-
-        priors: Values = {}
-        jax.eval_shape(lambda: model.trace_with(random.key(0), choose) and None)
-        given = self._dag if isinstance(self._dag, dict) else dict.fromkeys(priors, self._dag)
-        if unknown := sorted(given.keys() - priors):
-            raise InputError(f"dag names the sites {unknown}, but the trees are {[*priors]}.")
-        for name, prior in priors.items():
-            if dag := given.get(name):
-                match_taxa(prior.taxa, f"site {name!r}", dag.taxa, "the DAG")
-                if dag.rooted != prior.is_rooted:
-                    raise InputError(f"Site {name!r} needs a DAG with rooted={prior.is_rooted}.")
-        return {name: given.get(name) for name in priors}
-
 
 def _identity(arguments: Any) -> tuple[Any, list[int]]:
     """An alignment has no leaves, and is part of the structure."""
@@ -226,70 +200,6 @@ def _identity(arguments: Any) -> tuple[Any, list[int]]:
     return structure, [*map(id, leaves)]
 
 
-def _estimated_dag(trees: Tree) -> SubsplitDAG:
-    size = len(np.unique(trees.parent, axis=0)) * trees.num_nodes
-    steps, rooted = min(int(_NODES_FOR_EM / size), 200), isinstance(trees, TimeTree)
-    return SubsplitDAG.from_trees(
-        trees, estimator="em", rooted=rooted, alpha=_EM_ALPHA, max_iterations=steps
-    )
-
-
 def with_derived_sites(model: Model, values: Values) -> Values:
     values = values | model.deterministic_sites(values)
     return summaries(trees_among(values)) | values
-
-
-def checked_samples(model: Model, samples: Values) -> Values:
-    """Those of the latent sites alone."""
-    found = {}
-
-    def choose(site: Site) -> Any:
-        if not is_latent(site):
-            return None
-        name = site["name"]
-        is_tree, draws = is_latent_tree(site), samples.get(name)
-        if draws is None or (is_tree and len(getattr(draws, "batch_shape", ())) != 1):
-            raise ValueError(
-                f"The samples need draws of {name!r} along one axis, as from mcmc.get_samples() "
-                "on this model."
-            )
-        found[name] = draws
-        if is_tree:
-            found[name] = found[name].with_taxa(unwrap(site["fn"]).taxa, f"site {name!r}")
-        return jax.device_put(taken(found[name], 0))
-
-    model.trace_with(random.key(0), choose)
-    if count(found) < _FEWEST_DRAWS:
-        raise ValueError(f"Expected at least {_FEWEST_DRAWS} samples, found {count(found)}.")
-    return jax.device_get(found)
-
-
-def _read_tables(name: str, value: Any, constraint: Any) -> Any:
-    if numpyro.get_mask() is not False:
-        return numpyro.param(name, value, constraint=constraint)
-    # Predictive stores every site for every draw, and these tables can take megabytes. A mutable
-    # site gets its own copy of the dict, which can be emptied.
-    held = mutable(name, dict(value))
-    tables = dict(held)
-    held.clear()
-    return tables
-
-
-class _Drawn(Distribution):
-    """A value that the guide has drawn already, which a stock objective must not train on."""
-
-    support = constraints.real
-    pytree_data_fields = ("value",)
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-        super().__init__((), value.shape)
-
-    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Any:
-        return self.value
-
-    def log_prob(self, value: Any) -> Array:
-        raise TypeError(
-            "This objective has no gradient for topologies, so it cannot train an SBNGuide. Use "
-            "numpyro_phylo.VIMCO(), ReweightedWakeSleep(), LeaveOneOutELBO() or ForwardKL()."
-        )

@@ -11,10 +11,12 @@ from numpyro_phylo.mcmc.chains import Chains, count, joined, taken
 from numpyro_phylo.mcmc.tree_nuts import TreeNUTS
 from numpyro_phylo.subsplits.dag import SubsplitDAG
 from numpyro_phylo.target.model import Model, Values
+from numpyro_phylo.target.sites import Site, is_latent, is_latent_tree, unwrap
 from numpyro_phylo.target.surrogate import find_partitions
 from numpyro_phylo.trees.time_tree import TimeTree
 from numpyro_phylo.trees.tree import trees_among
 
+FEWEST_SAMPLES = 100
 # The support grows until less than this share of a new chain falls outside it.
 _TOLERANCE = 0.0005
 # If this much still falls outside after a round of growth, no affordable support will do.
@@ -38,6 +40,31 @@ class Pilot(NamedTuple):
     def of(cls, samples: Values) -> "Pilot":
         last = count(samples) * 4 // 5
         return cls(taken(samples, slice(last)), taken(samples, slice(last, None)))
+
+
+def checked_samples(model: Model, samples: Values) -> Values:
+    """Those of the latent sites alone."""
+    found = {}
+
+    def choose(site: Site) -> Any:
+        if not is_latent(site):
+            return None
+        name = site["name"]
+        is_tree, draws = is_latent_tree(site), samples.get(name)
+        if draws is None or (is_tree and len(getattr(draws, "batch_shape", ())) != 1):
+            raise ValueError(
+                f"The samples need draws of {name!r} along one axis, as from mcmc.get_samples() "
+                "on this model."
+            )
+        found[name] = draws
+        if is_tree:
+            found[name] = found[name].with_taxa(unwrap(site["fn"]).taxa, f"site {name!r}")
+        return jax.device_put(taken(found[name], 0))
+
+    model.trace_with(random.key(0), choose)
+    if count(found) < FEWEST_SAMPLES:
+        raise ValueError(f"Expected at least {FEWEST_SAMPLES} samples, found {count(found)}.")
+    return jax.device_get(found)
 
 
 def is_inside(dags: dict[str, SubsplitDAG], draws: Values) -> np.ndarray:

@@ -11,6 +11,7 @@ from numpyro_phylo.evidence.references import BroadReference
 from numpyro_phylo.evidence.stepping_stone import Stone, cross, lay_stones
 from numpyro_phylo.target.full import FullModel
 from numpyro_phylo.target.model import Context
+from numpyro_phylo.vi.reweighting import log_ratios
 from tests.mcmc import dated_models, small_models
 from tests.vi.small_guides import posterior_and_evidence, z_score
 
@@ -85,6 +86,20 @@ def test_the_broad_path_is_geometric_between_the_reference_and_the_model():
         return -path.potential(*point), -0.3 * model.potential(*point) + 0.7 * log_q
 
     assert_allclose(*densities(jax.tree.map(lambda x: x[0], samples)))
+
+
+def test_the_broad_reference_draws_other_sites_from_the_density_that_it_states():
+    def model():
+        switch = numpyro.sample("switch", dist.Bernoulli(0.3))
+        shares = numpyro.sample("shares", dist.Dirichlet(np.array([3.0, 5.0, 4.0])))
+        rate = numpyro.sample("rate", dist.Gamma(5.0, 40.0))
+        numpyro.factor("data", 4 * shares[0] - 3 * rate * switch)
+
+    samples, exact = posterior_and_evidence(model, 20_000)
+    reference = BroadReference(model, ((), {}), samples)
+    weigh = log_ratios(FullModel(model, (), {}), reference.log_prob)
+    weights = np.exp(weigh(reference.draw(random.key(0), 20_000)) - exact.log_evidence)
+    assert weights.mean() == pytest.approx(1, abs=0.03)
 
 
 def test_a_bayes_factor_is_refused_where_a_constant_is_unknown():
