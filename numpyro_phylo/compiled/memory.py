@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from numpyro_phylo.compiled.language import TARGET
+from numpyro_phylo.compiled.language import TARGET, inlined
 from numpyro_phylo.compiled.vectors import TILE, VECTOR_BYTES, Vectors, shuffle, splat
 
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
@@ -50,6 +50,13 @@ def _span_over(rows: int) -> Any:
 scalars_of = _span_over(0)
 vectors_of = _span_over(1)
 tiles_of = _span_over(TILE)
+
+
+@inlined
+def set_all(array: Any, value: Any) -> None:
+    entries = scalars_of(array)
+    for i in range(array.size):
+        entries[i] = value
 
 
 @type_callable(operator.add)

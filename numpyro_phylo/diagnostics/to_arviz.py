@@ -60,7 +60,7 @@ def to_arviz(
         raise ValueError(
             f"Expected a numpyro.infer.MCMC after its run, or what reweight gives, found {mcmc!r}."
         )
-    trace = model.trace(jax.tree.map(lambda draws: jax.numpy.asarray(draws[0, 0]), samples))
+    trace = model.trace_draw(samples, (0, 0))
 
     trees = trees_among(samples)
     arrays = summaries(trees) | {name: x for name, x in samples.items() if name not in trees}

@@ -4,14 +4,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 from jax import Array
 from numpyro.infer.autoguide import AutoBNAFNormal
 
 from numpyro_phylo.diagnostics.weighted_draws import HIGHEST_PARETO_K, log_mean_exp
 from numpyro_phylo.evidence.estimates import Evidence, unnormalised_sites, variance_of_mean
-from numpyro_phylo.mcmc.chains import taken
 from numpyro_phylo.target.model import Values
 from numpyro_phylo.vi.reweighting import weigh
 
@@ -59,5 +57,5 @@ def importance_sampling(
             f"The guide is too far from the posterior to give the evidence ({weighted.figures}). "
             "Train it for longer, or use stepping_stone, which needs no guide."
         )
-    trace = weighted.model.trace(jax.device_put(taken(weighted.samples, capped.argmax())))
+    trace = weighted.model.trace_draw(weighted.samples, capped.argmax())
     return Evidence(estimate, math.sqrt(variance), unnormalised_sites(trace))

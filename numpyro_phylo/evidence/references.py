@@ -18,16 +18,15 @@ from numpyro.primitives import Messenger
 from numpyro_phylo.distributions.coalescent import Coalescent
 from numpyro_phylo.distributions.uniform_tree import UniformTree
 from numpyro_phylo.evidence.blends import blend
-from numpyro_phylo.mcmc.chains import taken
 from numpyro_phylo.populations.curves import PiecewiseLinear
 from numpyro_phylo.target.full import FullModel, Unconstrained
 from numpyro_phylo.target.model import Context, Heated, Values
 from numpyro_phylo.target.sites import Site, Trace, log_joint, log_prob_of, unwrap, weight_of
 from numpyro_phylo.trees.time_tree import TimeTree
 from numpyro_phylo.trees.tree import trees_among
-from numpyro_phylo.vi.family import node_counts, unconstrained_draws
+from numpyro_phylo.vi.family import unconstrained_draws
 from numpyro_phylo.vi.objectives import LeaveOneOutELBO
-from numpyro_phylo.vi.other_sites import Categories, Whitening
+from numpyro_phylo.vi.other_sites import fit_other_sites
 from numpyro_phylo.vi.reweighting import trace_log_prob
 from numpyro_phylo.vi.sbn_guide import SBNGuide
 
@@ -83,12 +82,10 @@ class BroadReference:
 
     def __init__(self, model: Callable[..., Any], arguments: Any, draws: Values) -> None:
         self._model, self._target = model, FullModel(model, *arguments)
-        trace, trees = self._target.trace(jax.device_put(taken(draws, 0))), trees_among(draws)
+        trace, trees = self._target.trace_draw(draws), trees_among(draws)
         self._trees = {k: _fitted_prior(unwrap(trace[k]["fn"]), x) for k, x in trees.items()}
-        position, _, discrete, _ = unconstrained_draws(self._target, draws)
-        others = {name: x for name, x in position.items() if name not in trees}
-        self._whitening = Whitening(others, node_counts(trace, trees))
-        self._discrete = {name: Categories(trace[name], x) for name, x in discrete.items()}
+        points = unconstrained_draws(self._target, draws)
+        self._whitening, self._discrete = fit_other_sites(trace, points, trees)
 
     def draw(self, rng_key: Array, num_draws: int) -> Values:
         def draw_one(rng_key: Array) -> Values:

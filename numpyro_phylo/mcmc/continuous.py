@@ -54,7 +54,7 @@ class NUTSStep:
         others, moments = tuple(sorted(position.keys() - context.parents.keys())), None
         settings = dict(self._settings)
         dense, masses = settings["dense_mass"], settings["inverse_mass_matrix"]
-        if self._learns_metric and position.keys() != context.units.keys():
+        if self._learns_metric and not context.has_only_lengths(position):
             metric, settings["adapt_mass_matrix"] = Metric(position, context), False
             dense = [metric.dense] if metric.dense else []
             moments, context = metric.start(position, context)

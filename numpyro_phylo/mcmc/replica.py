@@ -38,7 +38,7 @@ class ReplicaKernel:
 
         hmc, context, moments = self.nuts.init(rng_key, start.point, start.gradient)
         num_taxa = max((len(start.values[name].taxa) for name in context.parents), default=0)
-        if hmc.z.keys() != context.units.keys() and num_taxa <= warmup.MOST_TAXA_TO_ANNEAL:
+        if not context.has_only_lengths(hmc.z) and num_taxa <= warmup.MOST_TAXA_TO_ANNEAL:
             context = context._replace(alignment_power=jnp.ones(()))
         tuning, tallies = {}, {}
         for name in context.parents:
@@ -114,7 +114,7 @@ class ReplicaKernel:
     def _is_nuts_due(self, replica: Replica) -> Array:
         i, interval = replica.hmc.i, replica.split.nuts_interval
         in_warmup = warmup.TREE_NUTS_INTERVAL
-        if replica.hmc.z.keys() != replica.context.units.keys():
+        if not replica.context.has_only_lengths(replica.hmc.z):
             # NumPyro's own estimates of masses are made at set iterations.
             in_warmup = 1 if replica.moments is None else warmup.METRIC_NUTS_INTERVAL
         interval = jnp.where(i < self.num_warmup, jnp.minimum(interval, in_warmup), interval)
@@ -148,7 +148,7 @@ class ReplicaKernel:
         tunings = replica.tuning.values()
         tour_moves_all = (
             self._moves.moves_lengths
-            and replica.hmc.z.keys() == replica.context.units.keys()
+            and replica.context.has_only_lengths(replica.hmc.z)
             and all(num_ends(tuning.reference) > 2 for tuning in tunings)
         )
         num_blocks = 1 / jnp.array([tuning.block_length for tuning in tunings]).min()

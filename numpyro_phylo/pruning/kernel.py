@@ -8,7 +8,7 @@ import math
 from typing import Any, NamedTuple
 
 from numpyro_phylo.compiled.language import by_reference, compiled, inlined
-from numpyro_phylo.compiled.memory import filled, lanes, scalars_of, tiles_of, vectors_of
+from numpyro_phylo.compiled.memory import filled, lanes, scalars_of, set_all, tiles_of, vectors_of
 from numpyro_phylo.compiled.vectors import (
     TILE,
     if_positive,
@@ -78,11 +78,11 @@ def prune(
     num_taxa, num_patterns = data.codes.shape
     with_gradient = gradient.freqs.size > 0
     num_joins = find_order(schedule, data.parent, num_taxa)
-    _set_all(gradient.transition, 0.0)
-    _set_all(gradient.freqs, 0.0)
-    _set_all(gradient.category_weights, 0.0)
+    set_all(gradient.transition, 0.0)
+    set_all(gradient.freqs, 0.0)
+    set_all(gradient.category_weights, 0.0)
     if num_joins == 0:
-        _set_all(log_likelihoods, math.nan)
+        set_all(log_likelihoods, math.nan)
         return
     num_slots = assign_slots(schedule, num_joins, num_taxa, not with_gradient, len(data.parent))
     num_categories = len(process.category_weights)
@@ -119,18 +119,11 @@ def slot_size(tiles: int, columns: int) -> int:
     return tiles * columns + (columns + TILE - 1) // TILE
 
 
-@inlined
-def _set_all(array: Any, value: float) -> None:
-    entries = scalars_of(array)
-    for i in range(array.size):
-        entries[i] = value
-
-
 @compiled
 def _prepare(state: Any) -> None:
     """All that does not depend on the block: special matrices, tip tables and where to rescale."""
     scratch, freqs = state.scratch, state.process.freqs
-    _set_all(scratch.matrices, 0.0)
+    set_all(scratch.matrices, 0.0)
     for i in range(len(freqs)):
         scratch.matrices[_IDENTITY, i, i] = 1.0
         scratch.matrices[_ROOT, 0, i] = freqs[i]

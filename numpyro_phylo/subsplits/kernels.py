@@ -29,12 +29,6 @@ def integers(*shape: int) -> jax.ShapeDtypeStruct:
 
 
 @inlined
-def fill(array: Any, value: Any) -> None:
-    for i in range(len(array)):
-        array[i] = value
-
-
-@inlined
 def log_total(dag: Any, context: int) -> float:
     """`dag` has a `lookup`, `logits` and a `softmax`."""
     if math.isnan(dag.softmax.log_totals[context]):

@@ -9,10 +9,10 @@ from jax import Array, lax, random
 
 from numpyro_phylo.compiled import ffi
 from numpyro_phylo.compiled.language import by_reference, compiled
+from numpyro_phylo.compiled.memory import set_all
 from numpyro_phylo.subsplits.kernels import (
     NONE,
     Softmax,
-    fill,
     first_not_below,
     integers,
     join_up,
@@ -66,7 +66,7 @@ def _draw(
     scratch: _Scratch,
 ) -> None:
     sampler = by_reference(_Sampler(lookup, logits, softmax, scratch))
-    fill(softmax.log_totals, math.nan)
+    set_all(softmax.log_totals, math.nan)
     for i in range(len(parents)):
         _descend(sampler, uniforms[i])
         if not rooted:
@@ -112,9 +112,9 @@ def _number_by_size(scratch: _Scratch, renumbered: Any) -> None:
     parent, _, children, order, sizes, next_number, numbers = scratch
     num_taxa = len(parent) // 2 + 1
     join_up(parent, children, order)
-    fill(sizes, 1)
-    fill(next_number, 0)
-    fill(numbers, NONE)
+    set_all(sizes, 1)
+    set_all(next_number, 0)
+    set_all(numbers, NONE)
     for node in order[: num_taxa - 1]:
         sizes[node] = sizes[children[node, 0]] + sizes[children[node, 1]]
         next_number[sizes[node]] += 1

@@ -15,10 +15,10 @@ from jax import Array, ShapeDtypeStruct
 
 from numpyro_phylo.compiled import ffi
 from numpyro_phylo.compiled.language import by_reference, compiled, inlined
+from numpyro_phylo.compiled.memory import set_all
 from numpyro_phylo.subsplits.kernels import (
     NONE,
     Softmax,
-    fill,
     first_not_below,
     integers,
     join_up,
@@ -118,10 +118,10 @@ def _score_all(
     num_nodes = parents.shape[1]
     num_taxa = num_nodes // 2 + 1
     scorer = by_reference(_Scorer(lookup, logits, softmax, parts, gradient, num_taxa))
-    fill(softmax.log_totals, 0.0 if options.is_normalised else math.nan)
+    set_all(softmax.log_totals, 0.0 if options.is_normalised else math.nan)
     if len(weights):
-        fill(gradient.by_choice, 0.0)
-        fill(gradient.by_context, 0.0)
+        set_all(gradient.by_choice, 0.0)
+        set_all(gradient.by_context, 0.0)
     for tip in range(num_taxa):
         parts.clade[tip], parts.log_prob[tip] = tip, 0.0
     for i in range(len(parents)):

@@ -43,6 +43,10 @@ class Context(NamedTuple):
         """What a tree has besides its coordinates."""
         return self.parents[name], self.spacings.get(name)
 
+    def has_only_lengths(self, position: Values) -> bool:
+        """Whether its only continuous values are the branch lengths of unrooted trees."""
+        return position.keys() == self.units.keys()
+
     def powers(self, of_alignment: bool) -> list[Any]:
         found = (self.power, self.alignment_power) if of_alignment else (self.power,)
         return [power for power in found if power is not None]
@@ -124,6 +128,10 @@ class Model:
             return values.get(site["name"]) if is_latent(site) else None
 
         return self.trace_with(jax.random.key(0), choose)
+
+    def trace_draw(self, draws: Values, index: Any = 0) -> Trace:
+        """Run it with one of a batch of such values."""
+        return self.trace(jax.tree.map(lambda array: jax.numpy.asarray(array[index]), draws))
 
     def deterministic_sites(self, values: Values) -> Values:
         sites = self.trace(values).values()

@@ -16,7 +16,7 @@ from numpyro_phylo.target.full import FullCoordinates, FullModel, Unconstrained
 from numpyro_phylo.target.model import Context, Values, has_bounds
 from numpyro_phylo.target.sites import Trace, alignments_of, is_latent, log_joint, unwrap
 from numpyro_phylo.vi.fields import Field
-from numpyro_phylo.vi.other_sites import Categories, Declared, Rest, Whitening, declared_params
+from numpyro_phylo.vi.other_sites import Declared, Rest, declared_params, fit_other_sites
 from numpyro_phylo.vi.tree_factor import TreeFactor
 
 _MOST_NODES_TO_FIT, _MOST_ATTEMPTS = 1_500_000, 1000
@@ -38,11 +38,6 @@ def unconstrained_draws(model: FullModel, draws: Values) -> Unconstrained:
     return jax.device_get(jax.jit(lambda draws: lax.map(model.unconstrained, draws))(draws))
 
 
-def node_counts(trace: Trace, trees: Values) -> set[int]:
-    priors = [unwrap(trace[name]["fn"]) for name in trees]
-    return {p.event_shape[0] - root for p in priors if p.is_rooted for root in (0, 1)}
-
-
 class Family:
     """The other sites, and each tree given those. `draws` must lie within the DAGs."""
 
@@ -54,22 +49,20 @@ class Family:
         draws: Values,
         make_rest: Callable[..., Any],
     ) -> None:
-        trace = model.trace(jax.device_put(taken(draws, 0)))
+        trace = model.trace_draw(draws)
         num_nodes = sum(draws[name].num_nodes for name in dags)
         draws = taken(draws, slice(None, None, 1 + count(draws) * num_nodes // _MOST_NODES_TO_FIT))
-        position, parents, discrete, _ = unconstrained_draws(model, draws)
-        self.dags = dags
+        points = unconstrained_draws(model, draws)
         self.trees = {
             name: TreeFactor(dags[name], draws[name].taxa, nodes)
             for name, nodes in _field_nodes(trace, dags).items()
         }
         fields = {name for tree in self.trees.values() for name in tree.nodes}
-        others = {name: x for name, x in position.items() if name not in fields}
-        self.whitening = Whitening(others, node_counts(trace, dags))
+        self.whitening, self.discrete = fit_other_sites(trace, points, fields)
         self.rest = Rest(rng_key, self.whitening, make_rest)
-        self.discrete = {name: Categories(trace[name], x) for name, x in discrete.items()}
         self.slack = _SLACK if any(map(has_bounds, trace.values())) else None
 
+        position, parents = points.position, points.parents
         drivers = np.asarray(jax.jit(jax.vmap(self._drivers))(position))
         own = {k: x.start_from(parents[k], position, drivers) for k, x in self.trees.items()}
         self.tables = [*map(_param, own)]
@@ -77,6 +70,10 @@ class Family:
         self.model_params = declared_params(trace)
         self.params = {_param(name): Declared(jax.device_put(x)) for name, x in own.items()}
         self.params |= self.model_params | self.rest.params
+
+    @property
+    def dags(self) -> dict[str, SubsplitDAG]:
+        return {name: tree.dag for name, tree in self.trees.items()}
 
     def draw(self, rng_key: Array, params: Values, num_draws: int) -> Draw:
         rng_key, *keys = random.split(rng_key, 1 + len(self.trees))

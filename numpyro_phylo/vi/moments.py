@@ -36,8 +36,9 @@ def fit_field(x: np.ndarray, rows: np.ndarray, num_rows: int, others: np.ndarray
         typical = (squares[counts > 1] / freedom[counts > 1]).mean()
         return np.sqrt((squares + 2 * typical) / (freedom + 2))
 
-    slopes, drive = _common_slopes(residuals / scales(residuals)[clades], clades, counts, others)
-    slopes *= scales(residuals)
+    scale = scales(residuals)
+    slopes, drive = _common_slopes(residuals / scale[clades], clades, counts, others)
+    slopes *= scale
     residuals -= slopes[clades] * (others @ drive).repeat(len(x) // num_draws)
     scale = scales(residuals)
     skew = by_clade(np.clip(residuals / scale[clades], -4, 4) ** 3, _SHAPE_PRIOR_COUNT)

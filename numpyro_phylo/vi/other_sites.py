@@ -15,6 +15,7 @@ from numpyro.distributions import Delta, Normal, constraints
 from numpyro.infer import autoguide, init_to_feasible
 from numpyro.infer.util import log_density
 
+from numpyro_phylo.target.full import Unconstrained
 from numpyro_phylo.target.model import Values
 from numpyro_phylo.target.sites import Site, Trace, is_latent, unwrap
 
@@ -56,7 +57,8 @@ class Whitening:
             self._scales[name] = np.maximum(x.std(axes, keepdims=True)[0], 1e-8)
             if len(axes) == 1 and size + x[0].size <= min(_MOST_CORRELATED, len(x) // 10):
                 self._global, size = [*self._global, name], size + x[0].size
-        columns = [self._scaled(draws)[k].reshape(len(draws[k]), -1) for k in self._global]
+        by_site = self._scaled(draws)
+        columns = [by_site[k].reshape(len(draws[k]), -1) for k in self._global]
         scaled = np.hstack(columns) if columns else np.zeros((0, 0))
         self._root = np.linalg.cholesky((scaled.T @ scaled + np.eye(size)) / (len(scaled) + 1))
         self._inverse = np.linalg.inv(self._root)
@@ -148,3 +150,14 @@ class Categories:
 
     def log_prob(self, logits: Array, value: Array) -> Array:
         return (nn.log_softmax(logits) * (value[..., None] == self._values)).sum()
+
+
+def fit_other_sites(
+    trace: Trace, draws: Unconstrained, left_out: Collection[str]
+) -> tuple[Whitening, dict[str, Categories]]:
+    """For the continuous sites that are not left out, and for each discrete one."""
+    priors = [unwrap(trace[name]["fn"]) for name in draws.parents]
+    node_counts = {p.event_shape[0] - root for p in priors if p.is_rooted for root in (0, 1)}
+    others = {name: x for name, x in draws.position.items() if name not in left_out}
+    discrete = {name: Categories(trace[name], x) for name, x in draws.discrete.items()}
+    return Whitening(others, node_counts), discrete

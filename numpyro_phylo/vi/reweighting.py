@@ -12,6 +12,7 @@ from numpyro import handlers
 
 from numpyro_phylo.diagnostics.weighted_draws import WeightedDraws
 from numpyro_phylo.distributions.sbn import SBN
+from numpyro_phylo.mcmc.chains import joined, taken
 from numpyro_phylo.target.full import Unconstrained
 from numpyro_phylo.target.model import Model, Values
 from numpyro_phylo.target.sites import Trace, is_latent, latent_values, log_joint, unwrap
@@ -121,7 +122,7 @@ def _in_batches(
 ) -> tuple[Values, np.ndarray]:
     compiled, starts = jax.jit(batch), range(0, num_draws, _BATCH)
     batches = [jax.device_get(compiled(random.fold_in(rng_key, i), params)) for i in starts]
-    samples, log_weights = jax.tree.map(lambda *x: np.concatenate(x)[:num_draws], *batches)
+    samples, log_weights = taken(joined(*batches), slice(num_draws))
     if not np.isfinite(log_weights).any():
         raise ValueError(
             f"The model rules out all {num_draws} draws from the guide. If the losses of SVI "

@@ -165,7 +165,7 @@ class SBNGuide:
 
     def as_move(self, params: Values, repeats: int = 1) -> CustomMove:
         """A move for `TreeNUTS` that proposes whole trees from the guide. Use it beside others."""
-        trace = self.model_at(params).trace(jax.device_put(taken(self.held_out, 0)))
+        trace = self.model_at(params).trace_draw(self.held_out)
         return GuideMove(Proposal(self.family, params, trace), repeats)
 
     def model_at(self, params: Values, args: Any = (), kwargs: Any = None) -> FullModel:
@@ -181,8 +181,7 @@ class SBNGuide:
             return
         models = [Model(self.model, *each) for each in ((args, kwargs), self.arguments)]
         with jax.ensure_compile_time_eval():
-            draw = jax.device_put(taken(self.held_out, 0))
-            densities = [float(log_joint(model.trace(draw))) for model in models]
+            densities = [float(log_joint(model.trace_draw(self.held_out))) for model in models]
         if not math.isclose(*densities, rel_tol=1e-12):
             raise ValueError("This SBNGuide was set up for other data. Make a new one for these.")
 

@@ -84,7 +84,7 @@ def search(
         return taken(joined(draws, *more), slice(size))
 
     state, seen = chains.run(chains.start(rng_key), min(limit or _SHORTEST_TRIAL, _SHORTEST_TRIAL))
-    limit = limit or _affordable_draws(kernel.model, args, kwargs, taken(seen, 0))
+    limit = limit or _affordable_draws(kernel.model, args, kwargs, seen)
     trial_size = max(min(limit, _MOST_DRAWS) // _TRIALS_IN_ALL, min(limit, _SHORTEST_TRIAL))
     seen = extended(state, seen, trial_size)
     while True:
@@ -112,8 +112,8 @@ def share_outside(draws: Pilot) -> float:
     return 1 - float(is_inside(dags, draws.held_out).mean())
 
 
-def _affordable_draws(model: Callable[..., Any], args: Any, kwargs: Values, draw: Values) -> int:
-    trace, trees = Model(model, args, kwargs).trace(jax.device_put(draw)), trees_among(draw)
+def _affordable_draws(model: Callable[..., Any], args: Any, kwargs: Values, draws: Values) -> int:
+    trace, trees = Model(model, args, kwargs).trace_draw(draws), trees_among(draws)
     cost = 1 + sum(each.pruning_cost for name in trees for each in find_partitions(trace, name))
-    needs_nuts = len(trees) < len(draw) or any(isinstance(t, TimeTree) for t in trees.values())
+    needs_nuts = len(trees) < len(draws) or any(isinstance(t, TimeTree) for t in trees.values())
     return int(np.clip(_BUDGET / (cost * _NUTS_FACTOR**needs_nuts), _FEWEST_DRAWS, _MOST_DRAWS))
