@@ -59,12 +59,6 @@ def read_run(folder, tips):
     return phylo.TimeTree(parent, heights, tips.taxa, tips.present), draws, NUM_WARMUP
 
 
-def under_origin(trees):
-    """With a further first tip on the root, each split is a clade."""
-    parent = np.insert(np.where(trees.parent < 0, -1, trees.parent + 1), 0, trees.num_nodes, axis=1)
-    return phylo.Tree(parent, np.ones(parent[:, 1:].shape), ("", *trees.taxa))
-
-
 def estimate(series):
     """The mean, its standard error, and the bulk ESS."""
     error = series.std() / np.sqrt(az.ess(series[None], method="mean"))
@@ -72,18 +66,18 @@ def estimate(series):
 
 
 def mixing(trees, draws, burn_in):
-    found, trees = {}, under_origin(trees[burn_in:])
+    found, trees = {}, trees[burn_in:]
     for site in draws.keys() & {*RACED_SITES, *OTHER_SITES}:
         columns = draws[site][burn_in:].reshape(len(trees), -1).T
         for i, column in enumerate(np.log(columns) if site == "size" else columns):
             found[f"{site} {i + 1}" if len(columns) > 1 else site] = estimate(column)
-    splits = Splits(trees)
+    splits = Splits(trees, rooted=True)
     (listed,) = np.nonzero(~splits.is_trivial & (splits.frequencies > 0.005))
     clades = {
         str(sorted(side.tolist())): estimate((splits.of_branch == split).any(axis=1) * 1.0)
         for split, side in zip(listed, splits.sides(listed), strict=True)
     }
-    return {"sites": found, "clades": clades, "tree": phylo.tree_ess(trees)}
+    return {"sites": found, "clades": clades, "tree": phylo.tree_ess(trees, rooted=True)}
 
 
 def climb(trees, draws, case, arguments):

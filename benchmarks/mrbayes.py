@@ -57,12 +57,10 @@ def run_for(seconds, program, genes, case, num_chains, seed, folder):
 
 def read_logs(stem, taxa):
     """The trees, and the columns of the parameter log. A run may have been cut off in mid-line."""
-    trees = phylo.read_trees(f"{stem}.t").with_taxa(names(taxa))
-    with open(f"{stem}.p") as file:
-        _, header, *lines = (line.split() for line in file if line.endswith("\n"))
-    count = min(len(trees), len(lines))
-    columns = dict(zip(header, np.array(lines[:count], float).T, strict=True))
-    return phylo.Tree(trees.parent[:count], trees.branch_lengths[:count], taxa), columns
+    run = phylo.read_logs(f"{stem}.t", burn_in=0)
+    trees = run.trees[0].with_taxa(names(taxa))
+    columns = {name: values[0] for name, values in run.samples.items() if name != "tree"}
+    return phylo.Tree(trees.parent, trees.branch_lengths, taxa), columns
 
 
 def stepping_stone(program, genes, case, num_chains, num_generations, seed, folder):

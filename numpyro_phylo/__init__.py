@@ -6,11 +6,17 @@ from numpyro_phylo.data.calendar import calendar_date, decimal_year
 from numpyro_phylo.data.dates import TipDates
 from numpyro_phylo.data.errors import InputError
 from numpyro_phylo.data.traits import Traits
-from numpyro_phylo.diagnostics.consensus import consensus
+from numpyro_phylo.diagnostics.credibility import clade_summary, credible_set
 from numpyro_phylo.diagnostics.drawing import draw_tree
 from numpyro_phylo.diagnostics.from_arviz import from_arviz
+from numpyro_phylo.diagnostics.logs import read_logs, write_logs
+from numpyro_phylo.diagnostics.posterior import Posterior
+from numpyro_phylo.diagnostics.predictive import predictive_checks
+from numpyro_phylo.diagnostics.split_checks import tree_diagnostics
+from numpyro_phylo.diagnostics.summary_tree import consensus, summary_tree
 from numpyro_phylo.diagnostics.to_arviz import to_arviz
 from numpyro_phylo.diagnostics.tree_ess import tree_ess
+from numpyro_phylo.diagnostics.verdict import Targets, Verdict, diagnose
 from numpyro_phylo.diagnostics.weighted_draws import WeightedDraws
 from numpyro_phylo.distributions.birth_death import BirthDeath, Yule
 from numpyro_phylo.distributions.birth_death_skyline import BirthDeathSkyline
@@ -33,12 +39,21 @@ from numpyro_phylo.evolution.nucleotides import HKY, JC69, K80, TN93
 from numpyro_phylo.evolution.site_rates import FreeRates, GammaRates, InvariantSites, SiteRates
 from numpyro_phylo.evolution.substitution import F81, GTR, Mk, RateMatrix, ReversibleModel
 from numpyro_phylo.io.alignments import read_alignment, write_alignment
+from numpyro_phylo.io.libraries import from_biopython, from_dendropy, to_biopython, to_dendropy
 from numpyro_phylo.io.tables import read_dates, read_metadata
 from numpyro_phylo.io.trees import parse_newick, read_tree, read_trees, write_trees
 from numpyro_phylo.mcmc.moves import CustomMove, GuidedRegraft, Jump, Leap, Regraft, Walker
 from numpyro_phylo.mcmc.summary import move_summary
 from numpyro_phylo.mcmc.threads import all_cores
 from numpyro_phylo.mcmc.tree_nuts import TreeNUTS
+from numpyro_phylo.plots.chains import plot_split_frequencies, plot_tree_space
+from numpyro_phylo.plots.time import (
+    plot_population_size,
+    plot_reproduction_number,
+    plot_root_to_tip,
+    plot_through_time,
+)
+from numpyro_phylo.plots.trees import plot_tree, plot_trees
 from numpyro_phylo.populations.curves import (
     ExponentialGrowth,
     LogisticGrowth,
@@ -53,11 +68,14 @@ from numpyro_phylo.populations.epidemics import (
     prevalence_of,
     renewal,
 )
+from numpyro_phylo.runs.until_converged import Run, run_until_converged
 from numpyro_phylo.subsplits.dag import SubsplitDAG
 from numpyro_phylo.target.fixed_topology import FixedTopology
 from numpyro_phylo.trees.dating import dated
+from numpyro_phylo.trees.distances import branch_score, robinson_foulds
 from numpyro_phylo.trees.reshaping import unrooted
-from numpyro_phylo.trees.splits import split_frequencies
+from numpyro_phylo.trees.rooting import rooted
+from numpyro_phylo.trees.splits import clade_frequencies, split_frequencies
 from numpyro_phylo.trees.time_tree import TimeTree
 from numpyro_phylo.trees.tree import Tree, stack_trees
 from numpyro_phylo.vi.objectives import VIMCO, ForwardKL, LeaveOneOutELBO, ReweightedWakeSleep
@@ -107,15 +125,18 @@ __all__ = [
     "PhyloCTMC",
     "PiecewiseLinear",
     "PopulationCurve",
+    "Posterior",
     "RateMatrix",
     "Regraft",
     "ReversibleModel",
     "ReweightedWakeSleep",
+    "Run",
     "SBNGuide",
     "SiteRates",
     "Skygrid",
     "Skyline",
     "SubsplitDAG",
+    "Targets",
     "TimeTree",
     "TipDates",
     "Traits",
@@ -123,6 +144,7 @@ __all__ = [
     "TreeDistribution",
     "TreeNUTS",
     "UniformTree",
+    "Verdict",
     "Walker",
     "WeightedDraws",
     "Yule",
@@ -130,35 +152,60 @@ __all__ = [
     "autocorrelated_clock",
     "bayes_factor",
     "birth_death_rates",
+    "branch_score",
     "calendar_date",
     "calibration",
+    "clade_frequencies",
+    "clade_summary",
     "coalescent_size",
     "codon_frequencies",
     "consensus",
+    "credible_set",
     "dated",
     "decimal_year",
+    "diagnose",
     "draw_tree",
     "from_arviz",
+    "from_biopython",
+    "from_dendropy",
     "importance_sampling",
     "local_clocks",
     "monophyly",
     "move_summary",
     "parse_newick",
+    "plot_population_size",
+    "plot_reproduction_number",
+    "plot_root_to_tip",
+    "plot_split_frequencies",
+    "plot_through_time",
+    "plot_tree",
+    "plot_tree_space",
+    "plot_trees",
+    "predictive_checks",
     "prevalence_of",
     "read_alignment",
     "read_dates",
+    "read_logs",
     "read_metadata",
     "read_tree",
     "read_trees",
     "relaxed_clock",
     "renewal",
     "reweight",
+    "robinson_foulds",
+    "rooted",
+    "run_until_converged",
     "split_frequencies",
     "stack_trees",
     "stepping_stone",
+    "summary_tree",
     "to_arviz",
+    "to_biopython",
+    "to_dendropy",
+    "tree_diagnostics",
     "tree_ess",
     "unrooted",
     "write_alignment",
+    "write_logs",
     "write_trees",
 ]

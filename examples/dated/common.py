@@ -96,12 +96,7 @@ def panels(count):
 
 
 def draw_band(ax, dates, draws, truth, label, scale="linear"):
-    low, middle, high = np.quantile(draws, [0.025, 0.5, 0.975], axis=0)
-    ax.fill_between(dates, low, high, alpha=0.3, label="95% interval")
-    ax.plot(dates, middle, label="Median")
+    phylo.plot_through_time(dates, draws, ax, label=label, scale=scale)
     if truth is not None:
         ax.plot(dates, truth, "k--", label="Truth")
-    ax.set(xlabel="Year", ylabel=label, yscale=scale)
-    ax.ticklabel_format(axis="x", useOffset=False)
-    ax.locator_params(axis="x", nbins=6)
     ax.legend()

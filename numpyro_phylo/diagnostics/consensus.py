@@ -1,50 +1,87 @@
-"""The majority-rule consensus tree (Margush and McMorris 1981)."""
+"""One topology to stand for many: by consensus, clade credibility or CCD0."""
 
-from collections.abc import Iterable
+from typing import Literal, NamedTuple
 
 import numpy as np
 
+from numpyro_phylo.subsplits.dag import SubsplitDAG
 from numpyro_phylo.trees.splits import Splits
-from numpyro_phylo.trees.tree import Tree
 
-_SUPPORT_DECIMALS = 4
+Method = Literal["majority", "greedy", "mcc", "ccd0"]
+
+_SIDES_AT_ONCE, _COMPARED_AT_ONCE = 200_000, 500
 
 
-def consensus(trees: Tree | Iterable[Tree], threshold: float = 0.5) -> Tree:
-    """The unrooted tree of the splits that most of the trees have, hung beside the first taxon.
+class Topology(NamedTuple):
+    """Children are numbered before their parents."""
 
-    A branch's length is its mean over the trees that have it. Its frequency is the annotation
-    "label" of the node below it, which is where tree viewers look for support.
+    parent: np.ndarray
+    splits: np.ndarray  # The number of the split that each branch makes.
 
-    :param trees: a tree, a batch of any shape, or a sequence of trees on the same taxa.
-    :param threshold: the least frequency of a split, from 0.5 to 1 (the strict consensus). A split
-        in exactly half of the trees is always left out, since two of those may conflict.
+    @classmethod
+    def of(cls, splits: Splits, chosen: np.ndarray) -> "Topology":
+        """The tree of some compatible splits, and all the trivial ones."""
+        num_taxa = len(splits.trees.taxa)
+        if num_taxa == 2 and not splits.rooted:
+            return cls(np.array([1, -1], np.int32), np.zeros(1, int))
+        inner = np.unique(chosen[chosen >= 0])
+        inner = inner[~splits.is_trivial[inner]]
+        inner = inner[np.argsort(splits.sizes[inner], kind="stable")]
+        parent = np.full(num_taxa + len(inner) + 1, -1, dtype=np.int32)
+        largest_clade = np.arange(num_taxa)
+        for node, side in enumerate([*splits.sides(inner), np.arange(num_taxa)], start=num_taxa):
+            parent[largest_clade[side]] = node
+            largest_clade[side] = node
+        return cls(parent, np.r_[splits.of_branch[0, :num_taxa], inner])
 
-    >>> from numpyro_phylo import parse_newick
-    >>> texts = ["(a:1,b:1,(c:1,d:1):2);", "(a:1,b:1,(c:1,d:1):3);", "(a:4,c:1,(b:1,d:1):9);"]
-    >>> consensus(map(parse_newick, texts)).to_newick()
-    '(a:2.0,b:1.0,(c:1.0,d:1.0)0.6667:2.5);'
-    """
-    if not 0.5 <= threshold <= 1:
-        raise ValueError(
-            f"threshold must be from 0.5 to 1, found {threshold}. Rarer splits may conflict, so "
-            "use split_frequencies to see them."
-        )
-    splits = Splits(trees)
-    taxa, frequencies, lengths = splits.trees.taxa, splits.frequencies, splits.mean_lengths()
-    if len(taxa) == 2:
-        return Tree(np.array([1, -1], dtype=np.int32), lengths, taxa, source="the consensus")
 
-    (tips,) = np.nonzero(splits.is_trivial)
-    tips = tips[np.argsort([side[0] if len(side) == 1 else 0 for side in splits.sides(tips)])]
-    (inner,) = np.nonzero(~splits.is_trivial & (frequencies > 0.5) & (frequencies >= threshold))
-    inner = inner[np.argsort(splits.sizes[inner], kind="stable")]
+def summary_topology(splits: Splits, method: Method) -> Topology:
+    if method == "mcc":
+        return Topology.of(splits, splits.of_branch[most_credible_tree(splits)])
+    if method == "ccd0":
+        dag = SubsplitDAG.from_trees(splits.trees, estimator="ccd0", rooted=splits.rooted)
+        return Topology.of(splits, splits.of_tree(dag.most_probable_tree()))
+    return consensus_topology(splits, 0.5 if method == "majority" else 0.0)
 
-    parent = np.full(len(taxa) + len(inner) + 1, -1, dtype=np.int32)
-    largest_clade = np.arange(len(taxa))
-    for node, side in enumerate([*splits.sides(inner), np.arange(len(taxa))], start=len(taxa)):
-        parent[largest_clade[side]] = node
-        largest_clade[side] = node
-    support = np.full(len(parent), None)
-    support[len(taxa) : -1] = frequencies[inner].round(_SUPPORT_DECIMALS)
-    return Tree(parent, lengths[[*tips, *inner]], taxa, {"label": support}, "the consensus")
+
+def most_credible_tree(splits: Splits) -> int:
+    """The draw whose splits have the highest product of frequencies."""
+    logs = np.append(np.log(splits.frequencies), 0.0)
+    scores = [logs[splits.of_trees(rows)].sum(axis=1) for rows in splits.chunks()]
+    return int(np.concatenate(scores).argmax())
+
+
+def consensus_topology(splits: Splits, threshold: float) -> Topology:
+    """The majority rule (Margush and McMorris 1981), and under a half its greedy extension."""
+    frequencies = splits.frequencies
+    if threshold >= 0.5:
+        return Topology.of(splits, splits.ranked((frequencies > 0.5) & (frequencies >= threshold)))
+    return Topology.of(splits, _greedily(splits, splits.ranked(frequencies >= threshold)))
+
+
+def _greedily(splits: Splits, candidates: np.ndarray) -> np.ndarray:
+    """Take each split in turn, unless it conflicts with one already taken."""
+    num_taxa = len(splits.trees.taxa)
+    chosen: list[int] = []
+    members = np.zeros((num_taxa - 3 + splits.rooted if len(candidates) else 0, num_taxa), "f4")
+    for start in range(0, len(candidates), _COMPARED_AT_ONCE):
+        if len(chosen) == len(members):
+            break
+        if (offset := start % _SIDES_AT_ONCE) == 0:
+            sides = splits.sides(candidates[start : start + _SIDES_AT_ONCE])
+        block = np.zeros((min(_COMPARED_AT_ONCE, len(sides) - offset), num_taxa), "f4")
+        for row in range(len(block)):
+            block[row, sides[offset + row]] = 1
+        fits = _are_compatible(block, members[: len(chosen)])
+        while fits.any():
+            members[len(chosen)] = block[row := int(fits.argmax())]
+            chosen.append(candidates[start + row])
+            fits[row] = False
+            fits[fits] = _are_compatible(block[fits], block[row, None])
+    return np.array(chosen, int)
+
+
+def _are_compatible(sides: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Whether each side lies within, around or apart from every one of the others."""
+    shared, smaller = sides @ others.T, np.minimum(sides.sum(axis=1)[:, None], others.sum(axis=1))
+    return ((shared == 0) | (shared == smaller)).all(axis=1)

@@ -5,8 +5,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from numpyro_phylo.trees.splits import Splits, distinct_sets
-from numpyro_phylo.trees.tree import Tree
+from numpyro_phylo.trees.splits import Splits
 
 #: Distances between up to this many distinct topologies are stored.
 MAX_STORED = 5_000
@@ -17,14 +16,13 @@ _DISTANCES_AT_ONCE = 2_000_000
 class Distances:
     """The number of splits that are in just one of two trees."""
 
-    def __init__(self, trees: Tree) -> None:
-        splits = Splits(trees)
-        of_tree = np.where(splits.is_counted, splits.of_branch, -1)
-        first, topology = distinct_sets(of_tree)
+    def __init__(self, splits: Splits, chain: slice) -> None:
+        examples, of_draw = splits.topologies
+        seen, topology = np.unique(of_draw[chain], return_inverse=True)
         #: For each draw, the number of its topology.
         self.topology = topology
-        self.num_topologies = len(first)
-        self._marks = _differences_from_majority(of_tree[first], splits.frequencies > 0.5)
+        self.num_topologies = len(seen)
+        self._marks = differences_from_majority(splits, examples[seen])
         self._num_marks = np.diff(self._marks.indptr).astype(np.float32)
 
     def at_lag(self, lag: int) -> np.ndarray:
@@ -60,8 +58,9 @@ class Distances:
         return np.concatenate([self.from_topologies(block).astype(dtype) for block in blocks])
 
 
-def _differences_from_majority(of_tree: np.ndarray, is_common: np.ndarray) -> sparse.csr_array:
+def differences_from_majority(splits: Splits, trees: np.ndarray) -> sparse.csr_array:
     """Mark the rare splits that a tree has and the common ones that it lacks, which are few."""
+    of_tree, is_common = splits.of_trees(trees), splits.frequencies > 0.5
     is_split = of_tree >= 0
     columns, starts = of_tree[is_split], np.r_[0, is_split.sum(axis=1).cumsum()]
     starts = starts.astype(np.int32 if len(columns) < 2**31 else np.int64)

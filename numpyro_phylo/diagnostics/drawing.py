@@ -3,6 +3,7 @@
 import numpy as np
 
 from numpyro_phylo.io.trees import parse_newick
+from numpyro_phylo.trees.clades import depths
 from numpyro_phylo.trees.tree import Tree
 
 # Indexed by whether a line leaves upwards (1), downwards (2), to the left (4) and to the right (8).
@@ -64,13 +65,7 @@ def _rows(children: list[list[int]], num_taxa: int) -> list[int]:
 
 
 def _columns(tree: Tree, width: int) -> list[int]:
-    def depths(lengths: np.ndarray) -> np.ndarray:
-        sums = np.zeros(tree.num_nodes, dtype=lengths.dtype)
-        for node in reversed(range(tree.num_branches)):
-            sums[node] = sums[tree.parent[node]] + lengths[node]
-        return sums
-
     lengths = tree.branch_lengths.clip(0)
-    longest = depths(lengths).max()
+    longest = depths(tree.parent, lengths).max()
     steps = lengths * (width / longest) if longest > 0 else np.zeros(len(lengths))
-    return depths(steps.round().astype(int).clip(2)).tolist()
+    return depths(tree.parent, steps.round().clip(2)).astype(int).tolist()

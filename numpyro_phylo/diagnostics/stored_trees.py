@@ -3,6 +3,7 @@
 docs/results.md describes it.
 """
 
+import json
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,8 @@ FORMAT_VERSION = 1
 SAMPLE_DIMS = ("chain", "draw")
 #: The attribute of a variable that holds the name of its NumPyro site.
 SITE = "numpyro_site"
+#: The attribute of a variable that is worked out from the trees, and is no site.
+DERIVED = "topological_trace"
 
 # For each kind of tree, the variable that holds its times, and that variable's last dimension.
 _KINDS = {"unrooted": ("branch_lengths", "branch"), "dated": ("heights", "node")}
@@ -45,6 +48,44 @@ def trees_to_dataset(trees: Mapping[str, Tree]) -> "Dataset":
         dataset[f"{name}_parent"] = (*batch, f"{name}_node"), parent, attrs
         dataset[f"{name}_{times}"] = (*batch, f"{name}_{last}"), np.asarray(getattr(tree, times))
         dataset.coords[f"{name}_taxon"] = np.array(tree.taxa, dtype=str)
+        for i, (key, values) in enumerate(tree.annotations.items()):
+            stored, labels = _encoded(values)
+            variable = f"{name}_annotation_{i}"
+            dataset[variable] = (*batch, f"{name}_node"), stored, {"key": key}
+            if labels:
+                dataset.coords[f"{variable}_value"] = np.array(labels, dtype=object)
+    return dataset
+
+
+def _encoded(values: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """Floats, with NaN for none, or else positions in a list of values as JSON."""
+    if set(map(type, values.flat)) <= {float, type(None)}:
+        return values.astype(float), []
+    codes: dict[tuple[type, Any], int] = {}
+    found = (codes.setdefault((type(value), value), len(codes)) for value in values.flat)
+    return np.fromiter(found, np.int32).reshape(values.shape), [json.dumps(x) for _, x in codes]
+
+
+def _decoded(dataset: Any, variable: str) -> np.ndarray:
+    def frozen(value: Any) -> Any:
+        return tuple(map(frozen, value)) if isinstance(value, list) else value
+
+    stored = dataset[variable].transpose(*SAMPLE_DIMS, ...).values
+    if stored.dtype.kind == "f":
+        return np.where(np.isnan(stored), np.array(None), stored)
+    labels = dataset.coords[f"{variable}_value"].values
+    return np.fromiter((frozen(json.loads(label)) for label in labels), object)[stored]
+
+
+def arrays_to_dataset(arrays: Mapping[str, Any]) -> "Dataset":
+    """Store arrays whose shapes start with (chains, draws)."""
+    import xarray
+
+    dataset = xarray.Dataset()
+    for site, values in arrays.items():
+        name = variable_name(site)
+        dims = *SAMPLE_DIMS, *(f"{name}_dim_{i}" for i in range(values.ndim - 2))
+        dataset[name] = dims, values, {SITE: site}
     return dataset
 
 
@@ -75,6 +116,11 @@ def _read_tree(dataset: Any, name: str, source: str) -> Tree:
             for part, last in [("parent", "node"), _KINDS[kind]]
         )
         names = dataset.coords[f"{name}_taxon"].values.tolist()
+        annotations = {
+            variable.attrs["key"]: _decoded(dataset, key)
+            for key, variable in dataset.data_vars.items()
+            if key.rpartition("_")[0] == f"{name}_annotation" and "key" in variable.attrs
+        }
     except (KeyError, ValueError) as error:
         raise InputError(f"{source}: part of the stored trees is missing. {error}") from None
     taxa, root = checked_taxa(names, source), parent.shape[-1] - 1
@@ -91,5 +137,5 @@ def _read_tree(dataset: Any, name: str, source: str) -> Tree:
             "chain and draw."
         )
     if present is None:
-        return Tree(parent.astype(np.int32), times, taxa, source=source)
-    return TimeTree(parent.astype(np.int32), times, taxa, present, source=source)
+        return Tree(parent.astype(np.int32), times, taxa, annotations, source)
+    return TimeTree(parent.astype(np.int32), times, taxa, present, annotations, source)

@@ -1,4 +1,4 @@
-"""From a finished `MCMC` run, or weighted draws from a guide, to ArviZ's container."""
+"""From a run, weighted draws from a guide or another program's logs, to ArviZ's container."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -13,17 +13,20 @@ from numpyro.infer import MCMC
 
 from numpyro_phylo.data.alignment import Alignment
 from numpyro_phylo.data.traits import Traits
+from numpyro_phylo.diagnostics.posterior import Draws, Posterior
 from numpyro_phylo.diagnostics.stored_trees import (
+    DERIVED,
     SAMPLE_DIMS,
     SITE,
     trees_to_dataset,
     variable_name,
 )
+from numpyro_phylo.diagnostics.traces import topological_traces
 from numpyro_phylo.diagnostics.weighted_draws import WeightedDraws
 from numpyro_phylo.distributions.phylo_ctmc import PhyloCTMC
+from numpyro_phylo.io.files import FilePath, write_bytes
 from numpyro_phylo.target.model import Model, Values
 from numpyro_phylo.target.sites import Site, Trace, is_latent, unwrap
-from numpyro_phylo.trees.time_tree import summaries
 from numpyro_phylo.trees.tree import trees_among
 
 if TYPE_CHECKING:
@@ -31,7 +34,7 @@ if TYPE_CHECKING:
 
 
 def to_arviz(
-    mcmc: MCMC | WeightedDraws,
+    mcmc: Draws,
     *,
     log_likelihood: bool = True,
     join_partitions: bool = True,
@@ -41,9 +44,11 @@ def to_arviz(
     """The run as `az.from_numpyro` gives it, but with its trees in the group "trees".
 
     The posterior holds each tree's total length, under the site's name plus "_length". A dated
-    tree also has "_root_height" and "_root_date".
+    tree also has "_root_height" and "_root_date". If the topology varies, "_distance" and
+    "_worst_split" follow it, so that `az.summary` shows chains that are stuck.
 
-    :param mcmc: a finished run, or the result of `reweight`, which is resampled as one chain.
+    :param mcmc: a finished run, a `Posterior`, or the result of `reweight`, which is resampled as
+        one chain.
     :param log_likelihood: whether to compute the log likelihood of every site at every draw, which
         `az.loo` needs. It takes 8 bytes for each.
     :param join_partitions: whether the log likelihoods of several `PhyloCTMC` sites become the one
@@ -51,25 +56,18 @@ def to_arviz(
     :param coords: labels for dimensions, as in ArviZ.
     :param dims: names for the dimensions of posterior variables, as in ArviZ. Plates name theirs.
     """
-    if isinstance(mcmc, WeightedDraws):
-        samples, model = jax.tree.map(lambda x: x[None], mcmc.resample()), mcmc.model
-    elif isinstance(mcmc, MCMC) and mcmc._states is not None:
-        samples = jax.device_get(mcmc.get_samples(group_by_chain=True))
-        model = Model(mcmc.sampler.model, mcmc._args, mcmc._kwargs)
-    else:
-        raise ValueError(
-            f"Expected a numpyro.infer.MCMC after its run, or what reweight gives, found {mcmc!r}."
-        )
-    trace = model.trace_draw(samples, (0, 0))
-
-    trees = trees_among(samples)
-    arrays = summaries(trees) | {name: x for name, x in samples.items() if name not in trees}
+    posterior = Posterior.of(mcmc)
+    samples, model, traces = posterior.samples, posterior.model, topological_traces(posterior)
+    trace = model.trace_draw(samples, (0, 0)) if model else {}
+    arrays = posterior.parameters | traces
     axes = {
         name: _axis_names(trace[name], value.shape[2:])
         for name, value in arrays.items()
         if name in trace
     }
-    data = _convert(mcmc, arrays, axes | dict(dims or {}), coords)
+    data = _convert(mcmc, arrays, posterior.stats, axes | dict(dims or {}), coords)
+    for name in traces:
+        data.posterior[variable_name(name)].attrs[DERIVED] = 1
 
     # A factor is an observed site too, but it holds no data to leave out or to predict.
     observed = {
@@ -77,8 +75,9 @@ def to_arviz(
         for name, site in trace.items()
         if site.get("is_observed") and not isinstance(unwrap(site["fn"]), Unit)
     }
-    groups = {"trees": trees_to_dataset(trees), "observed_data": _observed_data(observed)}
-    if log_likelihood and observed:
+    groups = {"trees": trees_to_dataset(trees_among(samples))}
+    groups["observed_data"] = _observed_data(observed)
+    if log_likelihood and model and observed:
         values = _log_likelihoods(model, samples, trace)
         groups["log_likelihood"] = _log_likelihood_group(values, observed, join_partitions)
     for name, group in groups.items():
@@ -87,7 +86,15 @@ def to_arviz(
     return data
 
 
-def _convert(mcmc: Any, arrays: Values, dims: Values, coords: Mapping[str, Any] | None) -> Any:
+def write_netcdf(data: Any, path: FilePath) -> None:
+    """Build the file in memory, since HDF5 does not recover from a full disk."""
+    groups = data.to_datatree() if hasattr(data, "to_datatree") else data
+    write_bytes(groups.to_netcdf(engine="h5netcdf"), path)
+
+
+def _convert(
+    mcmc: Any, arrays: Values, stats: Values, dims: Values, coords: Mapping[str, Any] | None
+) -> Any:
     """Let ArviZ make its container, with the posterior and the sampler's statistics."""
     import arviz
 
@@ -102,17 +109,18 @@ def _convert(mcmc: Any, arrays: Values, dims: Values, coords: Mapping[str, Any] 
         "coords": coords,
         "dims": {variable_name(k): list(x) for k, x in dims.items()},
     }
-    if isinstance(mcmc, WeightedDraws):
-        groups = {"posterior": posterior}  # ArviZ 1 takes them as one argument.
-        is_old = arviz.__version__.startswith("0.")
-        data = arviz.from_dict(**(groups if is_old else {"data": groups}), **options)
-        figures = "pareto_k", "ess", "missed_mass"
-        data.posterior.attrs |= {f"importance_{name}": getattr(mcmc, name) for name in figures}
-    else:
+    if isinstance(mcmc, MCMC):
         # Without a model, ArviZ does not draw from the prior to learn what the trace has told us.
         run = copy.copy(mcmc)
         run.sampler, run.get_samples = SimpleNamespace(model=None), lambda **_: posterior
         data = arviz.from_numpyro(run, log_likelihood=False, pred_dims={}, **options)
+    else:
+        groups = {"posterior": posterior} | ({"sample_stats": stats} if stats else {})
+        is_old = arviz.__version__.startswith("0.")  # ArviZ 1 takes the groups as one argument.
+        data = arviz.from_dict(**(groups if is_old else {"data": groups}), **options)
+    if isinstance(mcmc, WeightedDraws):
+        figures = "pareto_k", "ess", "missed_mass"
+        data.posterior.attrs |= {f"importance_{name}": getattr(mcmc, name) for name in figures}
     for key, name in sites.items():
         data.posterior[key].attrs[SITE] = name
     return data

@@ -1,13 +1,15 @@
 """Effective sample sizes of topologies (Magee, Karcher, Matsen and Minin 2024)."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from typing import Literal, get_args
 
 import numpy as np
 from scipy import fft
 
 from numpyro_phylo.diagnostics.distances import Distances
-from numpyro_phylo.trees.tree import Tree, stack_trees
+from numpyro_phylo.diagnostics.posterior import Draws, Posterior
+from numpyro_phylo.trees.splits import Splits
+from numpyro_phylo.trees.tree import Tree
 
 Method = Literal["frechet", "median_pseudo", "min_pseudo"]
 
@@ -15,10 +17,11 @@ Method = Literal["frechet", "median_pseudo", "min_pseudo"]
 MAX_EXACT_DRAWS = 5_000
 
 _MIN_OVERLAP = 6
+FEWEST_DRAWS = _MIN_OVERLAP + 1
 _MIN_REFERENCES = 250
 
 
-def tree_ess(trees: Tree | Iterable[Tree], method: Method = "frechet") -> float:
+def tree_ess(trees: Draws, method: Method = "frechet", *, rooted: bool | None = None) -> float:
     """How many independent topologies would estimate split probabilities as well as these do.
 
     Several chains give the sum of their sizes, which does not show whether they agree. A chain that
@@ -27,9 +30,10 @@ def tree_ess(trees: Tree | Iterable[Tree], method: Method = "frechet") -> float:
     Above 5,000 draws every draw is still used, but the Fréchet correlation is interpolated between
     a few hundred lags, and the pseudo-ESS takes some of the draws as references.
 
-    :param trees: one chain in the order drawn, or a batch of shape (chains, draws).
+    :param trees: one chain in the order drawn, a batch of shape (chains, draws), or a run.
     :param method: "frechet" for the Fréchet correlation ESS, or the median ("median_pseudo") or
         least ("min_pseudo") ESS of the Robinson-Foulds distance to a draw, over the draws.
+    :param rooted: whether roots count. By default they do for dated trees.
 
     >>> from numpyro_phylo import parse_newick
     >>> quartets = {"1": "(a,b,(c,d));", "2": "(a,c,(b,d));", "3": "(a,d,(b,c));"}
@@ -38,31 +42,33 @@ def tree_ess(trees: Tree | Iterable[Tree], method: Method = "frechet") -> float:
     """
     if method not in get_args(Method):
         raise ValueError(f"method must be in {get_args(Method)}, found {method!r}.")
-    trees = trees if isinstance(trees, Tree) else _stack_draws(list(trees))
-    shape = trees.batch_shape
-    if len(shape) not in (1, 2) or shape[-1] <= _MIN_OVERLAP or not trees:
-        raise ValueError(
-            "Expected trees of shape (draws,) or (chains, draws), with at least "
-            f"{_MIN_OVERLAP + 1} draws, found {shape}."
-        )
-    return sum(_chain_ess(chain, method) for chain in (trees if len(shape) == 2 else [trees]))
-
-
-def _stack_draws(draws: list[Tree]) -> Tree:
-    if any(draw.batch_shape for draw in draws):
+    trees = list(trees) if isinstance(trees, Iterator) else trees
+    if isinstance(trees, list | tuple) and any(draw.batch_shape for draw in trees):
         raise ValueError(
             "Expected a sequence of single trees, found batches in it. If those are chains, use "
             "sum(tree_ess(chain) for chain in chains); if parts of one, join them with stack_trees."
         )
-    return stack_trees(draws)
+    posterior = Posterior.of(trees)
+    shape = trees.batch_shape if isinstance(trees, Tree) else posterior.shape
+    if len(shape) not in (1, 2) or shape[-1] < FEWEST_DRAWS or 0 in shape:
+        raise ValueError(
+            "Expected trees of shape (draws,) or (chains, draws), with at least "
+            f"{FEWEST_DRAWS} draws, found {shape}."
+        )
+    return total_ess(posterior.splits(rooted=rooted), posterior.shape[0], method)
 
 
-def _chain_ess(chain: Tree, method: Method) -> float:
-    distances = Distances(chain)
+def total_ess(splits: Splits, num_chains: int, method: Method) -> float:
+    size = len(splits.trees) // num_chains
+    chains = (slice(start, start + size) for start in range(0, len(splits.trees), size))
+    return sum(_chain_ess(Distances(splits, chain), method) for chain in chains)
+
+
+def _chain_ess(distances: Distances, method: Method) -> float:
     if distances.num_topologies == 1:
         return 1.0
     if method == "frechet":
-        return float(_ess(_frechet_correlations(distances), len(chain)))
+        return float(_ess(_frechet_correlations(distances), len(distances.topology)))
     sizes = _pseudo_sizes(distances)
     return float(np.median(sizes) if method == "median_pseudo" else sizes.min())
 

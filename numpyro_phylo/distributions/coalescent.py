@@ -13,7 +13,7 @@ from numpyro_phylo.distributions.time_tree_distribution import (
     TimeTreeDistribution,
     Tips,
 )
-from numpyro_phylo.populations.curves import ConstantSize, PopulationCurve, SizeFunction, Skyline
+from numpyro_phylo.populations.curves import ConstantSize, PopulationCurve, Skyline, as_curve
 from numpyro_phylo.populations.numerics import solve_increasing
 
 
@@ -39,8 +39,7 @@ class Coalescent(TimeTreeDistribution):
         *,
         validate_args: bool | None = None,
     ) -> None:
-        if not isinstance(pop_size, PopulationCurve):
-            pop_size = SizeFunction(pop_size) if callable(pop_size) else ConstantSize(pop_size)
+        pop_size = as_curve(pop_size)
         if pop_size.batch_shape:
             raise ValueError(
                 f"pop_size must be one number or one curve, found shape {pop_size.batch_shape}. "

@@ -25,6 +25,9 @@ def parse_comment(comment: str) -> list[tuple[str, Any]]:
         fields = [field.partition("=") for field in comment[6:-1].split(":") if field]
     elif comment[:4].upper() == "[&W ":
         fields = [("weight", "=", comment[4:-1])]
+    elif comment.startswith(("[&B ", "[&E ")):  # MrBayes's "[&B IgrBrlens 0.05]".
+        name, _, value = comment[4:-1].partition(" ")
+        fields = [(name, "=", value)] if value else []
     elif comment.startswith("[&") and comment.upper() not in ("[&R]", "[&U]"):
         fields = _FIELD.findall(comment, 2, len(comment) - 1)
     else:

@@ -1,5 +1,6 @@
 """Opening files: gzip, telling the format from the content, and safe writing."""
 
+import glob
 import gzip
 import io
 import os
@@ -95,6 +96,13 @@ def sniff(chunks: Iterator[str], source: str, expected: str) -> Input:
     return Input(source, str(found.lastgroup), title, chain([rest], chunks))
 
 
+def holds_trees(path: FilePath) -> bool:
+    """Whether a log is one of trees, and not a table."""
+    with open_text(path) as (_, text):
+        found = _FIRST_LINE.search(text.read(_CHUNK))
+    return found is not None and found.lastgroup in ("NEXUS", "Newick")
+
+
 def check_size(num_characters: int, source: str) -> None:
     if num_characters > MAX_CHARACTERS:
         raise InputError(
@@ -105,22 +113,44 @@ def check_size(num_characters: int, source: str) -> None:
 
 def write_lines(lines: Iterable[str], path: FilePath) -> None:
     """Write a file, gzipped if its name ends in .gz, replacing the old one only on success."""
+    opener = gzip.open if Path(path).suffix.lower() == ".gz" else open
+    with _replacing(path) as draft, opener(draft, "wt", encoding="utf-8", newline="\n") as file:
+        file.writelines(line + "\n" for line in lines)
+
+
+def write_bytes(content: bytes | memoryview, path: FilePath) -> None:
+    with _replacing(path) as draft:
+        draft.write_bytes(content)
+
+
+def remove_drafts(path: Path) -> None:
+    """Delete what a process that was killed while writing this file has left."""
+    for draft in path.resolve().parent.glob(f"{glob.escape(_draft_prefix(path))}.{'?' * 32}.tmp"):
+        draft.unlink(missing_ok=True)
+
+
+def _draft_prefix(path: Path) -> str:
+    return f".{path.name[:40]}"
+
+
+@contextmanager
+def _replacing(path: FilePath) -> Iterator[Path]:
+    """Where to write a file, which takes the place of the old one once it is whole on disk."""
     given = Path(path).expanduser()
-    opener = gzip.open if given.suffix.lower() == ".gz" else open
-
-    def write(destination: Path) -> None:
-        with opener(destination, "wt", encoding="utf-8", newline="\n") as file:
-            file.writelines(line + "\n" for line in lines)
-
     target = given.resolve()
     # A pipe cannot be replaced, and an error about a missing folder should name the user's path.
     if (given.exists() and not given.is_file()) or not target.parent.is_dir():
-        return write(given)
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+        yield given
+        return
+    draft = target.with_name(f"{_draft_prefix(given)}.{uuid.uuid4().hex}.tmp")
     try:
-        write(draft)
+        yield draft
+        with open(draft, "r+b") as file:
+            os.fsync(file.fileno())
         if target.exists():
             shutil.copymode(target, draft)
         draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(given)) from None
     finally:
         draft.unlink(missing_ok=True)

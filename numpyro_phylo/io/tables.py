@@ -1,29 +1,21 @@
 """Tables with a row for each taxon, as people save them."""
 
-import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from numpyro_phylo.data.dates import TipDates, Uncertain
 from numpyro_phylo.data.errors import InputError
 from numpyro_phylo.data.taxa import describe_names, find_taxa
-from numpyro_phylo.io.files import FilePath, open_text
-
-#: The most text in a table.
-MAX_TABLE_CHARACTERS = 200_000_000
+from numpyro_phylo.io.delimited import Row, read_table_text, split_rows
+from numpyro_phylo.io.files import FilePath
 
 # Headers, without case or punctuation, in order of preference.
 _NAMES = "name strain taxon taxa virusname sequencename seqname samplename sample label tip id"
 _DATES = "date collectiondate samplingdate sampledate decimaldate numdate"
 _VAGUER_DATES = "year time"
 _LONGEST_TITLE = 50
-
-
-class _Row(NamedTuple):
-    line: int
-    cells: list[str]
 
 
 def read_metadata(
@@ -73,43 +65,14 @@ def _joined(year: str, *rest: str) -> str:
     return "-".join([year, *(part or "XX" for part in rest)]) if any(rest) else year
 
 
-def _read_rows(path: FilePath) -> tuple[str, list[_Row]]:
-    with open_text(path) as (source, text):
-        content = text.read(MAX_TABLE_CHARACTERS + 1)
-    if len(content) > MAX_TABLE_CHARACTERS:
-        raise InputError(
-            f"{source}: a table is limited to {MAX_TABLE_CHARACTERS:,} characters, and this is "
-            "longer. Keep only the rows that you need."
-        )
+def _read_rows(path: FilePath) -> tuple[str, list[Row]]:
+    source, content = read_table_text(path)
     if content.startswith(("PK\x03\x04", ">")):
         raise InputError(
             f"{source} is not a table in plain text. Save a workbook as CSV. For dates in the "
             "names of sequences, use TipDates.from_names."
         )
-    lines = content.splitlines(keepends=True)
-    try:
-        return source, _rows(lines, _separator(lines[:1000]))
-    except csv.Error as error:
-        raise InputError(f"{source}: {error}. Check that its quotes come in pairs.") from None
-
-
-def _rows(lines: list[str], separator: str) -> list[_Row]:
-    if separator == " ":
-        lines = [line.replace("\t", " ").strip() + "\n" for line in lines]
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    rows = (_Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
-    return [row for row in rows if any(row.cells)]
-
-
-def _separator(lines: list[str]) -> str:
-    """The one that cuts most rows into the same number of cells. Names may hold the later ones."""
-
-    def agreement(separator: str) -> float:
-        widths = Counter(len(row.cells) for row in _rows(lines, separator))
-        most = max((count for width, count in widths.items() if width > 1), default=0)
-        return most / 2 if separator in "| " else most
-
-    return max("\t;,| ", key=agreement)
+    return source, split_rows(content, source)
 
 
 def _plain(label: str) -> str:
@@ -122,12 +85,12 @@ def _has_date(cells: list[str]) -> bool:
 
 
 def _split_header(
-    rows: list[_Row],
+    rows: list[Row],
     source: str,
     known: str,
     given: Sequence[str | None],
     is_data: Callable[[list[str]], bool] = lambda _: False,
-) -> tuple[list[str], list[_Row]]:
+) -> tuple[list[str], list[Row]]:
     """Drop any title. With no header, two columns are taken for names and dates."""
     labels = {*known.split(), *(_plain(label) for label in given if label)}
     width = Counter(len(row.cells) for row in rows).most_common(1)[0][0] if rows else 0
@@ -151,7 +114,7 @@ def _split_header(
     return header, rows
 
 
-def _is_remark(row: _Row) -> bool:
+def _is_remark(row: Row) -> bool:
     is_alone = not any(row.cells[1:])
     return bool(re.match(r"#|```" if is_alone else r"#(\s|#|$)", row.cells[0]))
 
@@ -186,7 +149,7 @@ def _date_columns(header: list[str], given: str | None, source: str) -> list[int
 
 def _by_name(
     header: list[str],
-    rows: list[_Row],
+    rows: list[Row],
     source: str,
     name_column: str | None,
     taxa: Iterable[str] | None,

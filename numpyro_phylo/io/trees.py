@@ -7,6 +7,8 @@ from functools import partial
 from itertools import groupby, islice
 from pathlib import Path
 
+import numpy as np
+
 from numpyro_phylo.data.errors import InputError
 from numpyro_phylo.data.taxa import match_taxa
 from numpyro_phylo.io.files import FilePath, Input, open_input, sniff, write_lines
@@ -21,6 +23,7 @@ MAX_BATCH_VALUES = 500_000_000
 _EXPECTED = "Newick or NEXUS trees"
 _NEXUS_SUFFIXES = (".nex", ".nexus", ".nxs", ".trees", ".t")
 _TREE_NAME = re.compile(rf"(?:{COMMENT}|{QUOTED}|[^=\[])*+=")
+_STEP = re.compile(r"(?i)\s*'?(?:gen|rep|state|sample)[._]?(\d{1,18})\b")
 
 
 def parse_newick(text: str) -> Tree:
@@ -43,11 +46,18 @@ def read_trees(path: FilePath) -> Tree:
 
     A log that stops in the middle of a tree gives its complete trees, with a warning.
     """
+    return read_tree_log(path)[0]
+
+
+def read_tree_log(path: FilePath) -> tuple[Tree, np.ndarray | None]:
+    """The trees, and their steps in the chain if all have names such as "gen.100"."""
     trees: list[Tree] = []
+    steps: list[re.Match[str] | None] = []
     keys: set[str] = set()
     num_nodes = 0
     with open_input(path, _EXPECTED) as file:
-        for tree in _trees(file):
+        for name, tree in _trees(file):
+            steps.append(_STEP.match(name))
             first = trees[0] if trees else tree
             if tree.taxa != first.taxa:
                 match_taxa(first.taxa, first.source, tree.taxa, tree.source)
@@ -62,7 +72,8 @@ def read_trees(path: FilePath) -> Tree:
                 )
     batch = stack_trees(trees)
     batch.source = file.source
-    return batch
+    known = [int(step[1]) for step in steps if step]
+    return batch, np.array(known) if len(known) == len(steps) else None
 
 
 def write_trees(trees: Tree | Iterable[Tree], path: FilePath) -> None:
@@ -79,7 +90,7 @@ def write_trees(trees: Tree | Iterable[Tree], path: FilePath) -> None:
 
 
 def _only_tree(file: Input) -> Tree:
-    tree, *others = islice(_trees(file), 2)
+    tree, *others = (tree for _, tree in islice(_trees(file), 2))
     if others:
         raise InputError(
             f"{others[0].source}: expected one tree, found more. Use read_trees, and pick one as "
@@ -89,8 +100,8 @@ def _only_tree(file: Input) -> Tree:
     return tree
 
 
-def _trees(file: Input) -> Iterator[Tree]:
-    """The trees of a file, of which there is at least one."""
+def _trees(file: Input) -> Iterator[tuple[str, Tree]]:
+    """The trees of a file, of which there is at least one, and how each one's command starts."""
     if file.format not in ("Newick", "NEXUS"):
         raise InputError(
             f"{file.source} is a {file.format} alignment, not {_EXPECTED}. Use read_alignment."
@@ -129,7 +140,7 @@ def _trees(file: Input) -> Iterator[Tree]:
         elif "(" in text or without_comments(text).strip() or command:
             count += 1
             source = f"{place} (tree {count})"
-            yield parse_tree(text, source, partial(_translate, table, source))
+            yield rest[:80], parse_tree(text, source, partial(_translate, table, source))
     if not count:
         raise InputError(f"{file.source} holds no trees. For sequences, use read_alignment.")
 

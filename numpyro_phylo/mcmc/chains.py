@@ -1,8 +1,10 @@
-"""Many short chains of any length, for one compilation."""
+"""Many chains of any length, for one compilation."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
@@ -10,56 +12,82 @@ from numpyro_phylo.mcmc.state import TreeNUTSState
 from numpyro_phylo.mcmc.tree_nuts import TreeNUTS
 from numpyro_phylo.target.model import Model, Values
 
-_BATCH = 100
+#: The most iterations in one compiled call.
+BATCH = 100
+
+
+def _latent_sites(model: Model, state: TreeNUTSState) -> Values:
+    return model.constrain(state.hmc.z, state.context)
 
 
 class Chains:
-    """Runs of a kernel. *Settings* are leading arguments of its model, which may differ by run."""
+    """Runs of a kernel. *Settings* are leading arguments of its model, which may differ by run.
 
-    def __init__(self, kernel: TreeNUTS, args: Any, kwargs: Values, num_warmup: int) -> None:
+    :param record: gives what is kept of each iteration, by default every latent site.
+    """
+
+    def __init__(
+        self,
+        kernel: TreeNUTS,
+        args: Any,
+        kwargs: Values,
+        num_warmup: int,
+        record: Callable[[Model, TreeNUTSState], Any] = _latent_sites,
+    ) -> None:
         self._kernel, self._args, self._kwargs = kernel, args, kwargs
-        self._num_warmup = -(-num_warmup // _BATCH) * _BATCH
-        self._init_compiled, self._batch = jax.jit(self._init), jax.jit(self._run_batch)
+        self._num_warmup, self._record = num_warmup, record
+        self._init_compiled, self._batch = jax.jit(self.init), jax.jit(self._run_batch)
 
-    def start(self, rng_key: Array, *settings: Any) -> TreeNUTSState:
-        """A new chain, after its warm-up."""
-        state = (self._init_compiled if settings else self._init)(rng_key, *settings)
-        return self.run(state, self._num_warmup, *settings)[0]
-
-    def run(self, state: TreeNUTSState, num_draws: int, *settings: Any) -> tuple[Any, Values]:
-        """The last state, and at least so many draws of every latent site."""
-        batches = []
-        for _ in range(0, num_draws, _BATCH):
-            state, draws = self._batch(state, *settings)
-            batches.append(jax.device_get(draws))
-        return state, joined(*batches)
-
-    def _init(self, rng_key: Array, *settings: Any) -> TreeNUTSState:
+    def init(self, rng_key: Array, *settings: Any) -> TreeNUTSState:
+        """A new chain, before its warm-up."""
         args = *settings, *self._args
         state = self._kernel.init(rng_key, self._num_warmup, None, args, self._kwargs)
         # Weak types would change in the first batch, and the second would be compiled again.
         return jax.tree.map(_strongly_typed, state)
 
-    def _run_batch(self, state: TreeNUTSState, *settings: Any) -> tuple[TreeNUTSState, Values]:
+    def start(self, rng_key: Array, *settings: Any) -> TreeNUTSState:
+        """A new chain, after its warm-up."""
+        state = (self._init_compiled if settings else self.init)(rng_key, *settings)
+        for done in range(0, self._num_warmup, BATCH):
+            state, _ = self.advance(state, min(self._num_warmup - done, BATCH), *settings)
+        return state
+
+    def run(self, state: TreeNUTSState, num_draws: int, *settings: Any) -> tuple[Any, Values]:
+        """The last state, and at least so many draws."""
+        batches = []
+        for _ in range(0, num_draws, BATCH):
+            state, draws = self.advance(state, BATCH, *settings)
+            batches.append(draws)
+        return state, joined(*batches)
+
+    def advance(self, state: TreeNUTSState, size: int, *settings: Any) -> tuple[Any, Any]:
+        """One batch of so many iterations. How a chain is cut into batches changes no draw."""
+        state, records = self._batch(state, size, *settings)
+        return state, taken(jax.device_get(records), slice(size))
+
+    def _run_batch(self, state: TreeNUTSState, size: Array, *settings: Any) -> tuple[Any, Any]:
         args = *settings, *self._args
         model = Model(self._kernel.model, args, self._kwargs)
+        record = jax.jit(lambda state: self._record(model, state))
 
-        def step(state: TreeNUTSState, _: None) -> tuple[TreeNUTSState, Values]:
-            state = self._kernel.sample(state, args, self._kwargs)
-            return state, model.constrain(state.hmc.z, state.context)
+        def step(i: Array, carry: tuple[TreeNUTSState, Any]) -> tuple[TreeNUTSState, Any]:
+            state = self._kernel.sample(carry[0], args, self._kwargs)
+            return state, jax.tree.map(lambda rows, x: rows.at[i].set(x), carry[1], record(state))
 
-        return lax.scan(step, state, length=_BATCH)
+        one = record.eval_shape(state)
+        rows = jax.tree.map(lambda x: jnp.zeros((BATCH, *x.shape), x.dtype), one)
+        return lax.fori_loop(0, size, step, (state, rows))
 
 
 def _strongly_typed(x: Any) -> Any:
     return x.astype(x.dtype) if getattr(x, "weak_type", False) else x
 
 
-def joined(*batches: Values) -> Values:
+def joined(*batches: Any) -> Any:
     return jax.tree.map(lambda *parts: np.concatenate(parts), *batches)
 
 
-def count(draws: Values) -> int:
+def count(draws: Any) -> int:
     return len(jax.tree.leaves(draws)[0])
 
 

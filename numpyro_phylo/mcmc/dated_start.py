@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 
 from numpyro_phylo.distributions.calibrations import Calibration
+from numpyro_phylo.trees.rooting import clock_misfits
 from numpyro_phylo.trees.time_tree import TimeTree
 from numpyro_phylo.trees.traversal import hung_beside, oldest_tips, reduce_subtrees, sum_paths
 
@@ -20,35 +21,13 @@ def rooted_by_dates(
 ) -> tuple[Array, Array]:
     """Root an unrooted tree on the branch from whose middle distances best follow the dates.
 
-    The sums that each regression needs differ between neighbours by terms of the branch between.
-
     :param clades: shape (taxa, clades), true for the members of each that the root must not split.
     """
-    size, num_taxa, dates = len(parent), len(tips), tips.mean() - tips
-    lengths = jnp.append(changes, 0.0)
-    depths = sum_paths(parent, lengths)
-    by_tip = jnp.stack([jnp.ones(num_taxa), dates, depths[:num_taxa]], axis=1)
-    count, date_sum, depth_sum = reduce_subtrees(
-        parent, jnp.pad(by_tip, ((0, size - num_taxa), (0, 0)))
-    ).T
-
-    def at_middles(at_top: Array, step: Any) -> tuple[Array, Array]:
-        at_parents = (at_top + sum_paths(parent, step(lengths)))[parent]
-        return at_parents + step(lengths / 2), at_parents
-
-    sums, sums_above = at_middles(depth_sum[-1], lambda x: x * (num_taxa - 2 * count))
-    products, _ = at_middles(dates @ depths[:num_taxa], lambda x: -2 * x * date_sum)
-    inside = depth_sum - count * (depths - lengths)
-    squares, _ = at_middles(
-        (depths[:num_taxa] ** 2).sum(),
-        lambda x: num_taxa * x**2 + 2 * x * (sums_above - 2 * inside),
-    )
-    explained = jnp.maximum(products, 0.0) ** 2 / jnp.maximum(dates @ dates, 1e-300)
+    size, num_taxa = len(parent), len(tips)
     members = reduce_subtrees(parent, jnp.pad(clades.astype(int), ((0, size - num_taxa), (0, 0))))
     splits_clade = ((members > 0) & (members < members[-1])).any(axis=1)
-    node = jnp.argmin(
-        jnp.where(splits_clade, np.inf, squares - sums**2 / num_taxa - explained)[:-1]
-    )
+    misfits = clock_misfits(parent, changes, -tips, 0.5)
+    node = jnp.argmin(jnp.where(splits_clade[:-1], np.inf, misfits))
     ends, half = jnp.stack([node, parent[node]]), changes[node] / 2
     parent, lengths = hung_beside(node, parent, changes)
     return jnp.append(parent.at[ends].set(size), np.int32(-1)), lengths.at[ends].set(half)

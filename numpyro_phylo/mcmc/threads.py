@@ -9,6 +9,11 @@ import jax
 import jax.numpy as jnp
 
 
+def num_cores() -> int:
+    """Those that this process may use, which on a cluster are not all that the machine has."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def all_cores(run_chain: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """A `chain_method` for `MCMC` that compiles once, and runs each chain in a thread.
 
@@ -20,7 +25,7 @@ def all_cores(run_chain: Callable[[Any], Any]) -> Callable[[Any], Any]:
         chains = [jax.tree.map(lambda x, i=i: x[i], arguments) for i in range(num_chains)]
         # Traced here, since NumPyro's handlers are not safe in threads.
         compiled = jax.jit(run_chain).lower(chains[0]).compile()
-        pool = ThreadPoolExecutor(os.cpu_count())
+        pool = ThreadPoolExecutor(num_cores())
         try:
             results = list(pool.map(lambda chain: jax.block_until_ready(compiled(chain)), chains))
         finally:

@@ -237,6 +237,13 @@ class SizeFunction(PopulationCurve):
         return (half * _WEIGHTS / self(start + half * (_NODES + 1))).sum(axis=-1)
 
 
+def as_curve(size: Any) -> PopulationCurve:
+    """A curve, a number or a function of one height."""
+    if isinstance(size, PopulationCurve):
+        return size
+    return SizeFunction(size) if callable(size) else ConstantSize(size)
+
+
 def piece_at(change_times: Any, heights: Any) -> Array:
     """A height exactly at a change belongs to the younger piece."""
     method = "compare_all" if len(change_times) <= 64 else "scan_unrolled"

@@ -7,6 +7,7 @@ import numpy as np
 
 from numpyro_phylo.data.dates import TipDates
 from numpyro_phylo.data.errors import InputError
+from numpyro_phylo.trees.clades import depths
 from numpyro_phylo.trees.time_tree import TimeTree
 from numpyro_phylo.trees.tree import Tree, stack_trees
 
@@ -24,20 +25,28 @@ def dated(tree: Tree, dates: TipDates | None = None) -> TimeTree:
     >>> dated(parse_newick("((a:1,b:2):1,c:1);")).heights
     array([1., 0., 2., 2., 3.])
     """
-    if tree.batch_shape:
-        flat = stack_trees(dated(each, dates) for each in stack_trees(tree))
-        return flat[np.arange(len(flat)).reshape(tree.batch_shape)]  # type: ignore[return-value]
     if dates is not None:
         tree = tree.with_taxa(dates.taxa, dates.source)
-    parent, lengths = rooted_binary(tree)
-    lengths, depths = _checked(lengths, tree), np.zeros(len(parent))
-    for node in reversed(range(len(lengths))):
-        depths[node] = depths[parent[node]] + lengths[node]
-    tips = depths[: len(tree.taxa)]
+    tree = _binary(tree)
+    below_root = depths(tree.parent, _checked(tree))
+    tips, present = below_root[..., : len(tree.taxa)], 0.0 if dates is None else dates.present
     if dates is None:
-        return TimeTree(parent, tips.max() - depths, tree.taxa, source=tree.source)
-    heights = dates.present - _root_date(tips, dates, tree) - depths
-    return TimeTree(parent, heights, tree.taxa, dates.present, source=tree.source)
+        root_height = tips.max(axis=-1, keepdims=True)
+    else:
+        root_height = present - _root_date(tips, dates, tree)
+    heights = np.subtract(root_height, below_root, out=below_root)
+    return TimeTree(tree.parent, heights, tree.taxa, present, tree.annotations, tree.source)
+
+
+def _binary(trees: Tree) -> Tree:
+    """Binary trees keep their node numbers, and so their annotations."""
+    flat, num_taxa = stack_trees(trees), len(trees.taxa)
+    pairs = np.repeat(np.arange(num_taxa, trees.num_nodes), 2)
+    if not (len(pairs) == trees.num_branches and (np.sort(flat.parent[:, :-1]) == pairs).all()):
+        flat = stack_trees(
+            Tree(*rooted_binary(each), each.taxa, None, each.source) for each in flat
+        )
+    return flat.with_batch_shape(*trees.batch_shape)
 
 
 def tip_dates_of(tree: Tree) -> TipDates:
@@ -77,10 +86,11 @@ def rooted_binary(tree: Tree) -> tuple[np.ndarray, np.ndarray]:
     return parent, lengths[:-1]
 
 
-def _checked(lengths: np.ndarray, tree: Tree) -> np.ndarray:
+def _checked(tree: Tree) -> np.ndarray:
+    lengths = np.asarray(tree.branch_lengths)
     if not np.isfinite(lengths).all():
         raise InputError(f"{tree.source} lacks some branch lengths, so it cannot be dated.")
-    if lengths.min() < -_ROUNDING * lengths.max():
+    if (lengths.min(axis=-1) < -_ROUNDING * lengths.max(axis=-1)).any():
         raise InputError(
             f"{tree.source} has a branch of length {lengths.min():g}, so a node is older than its "
             "parent. Use a sampled tree, or a summary with common-ancestor heights."
@@ -88,10 +98,11 @@ def _checked(lengths: np.ndarray, tree: Tree) -> np.ndarray:
     return np.maximum(lengths, 0.0)
 
 
-def _root_date(depths: np.ndarray, dates: TipDates, tree: Tree) -> float:
+def _root_date(tips: np.ndarray, dates: TipDates, tree: Tree) -> np.ndarray:
     """The median of both ends of the ranges lies within all of them, if any date does."""
-    root = float(np.median([dates.earliest - depths, dates.latest - depths]))
-    check_fit(root + depths, depths.max(), dates, tree)
+    ends = np.concatenate([dates.earliest - tips, dates.latest - tips], axis=-1)
+    root = np.median(ends, axis=-1, keepdims=True)
+    check_fit(root + tips, tips.max(axis=-1, keepdims=True), dates, tree)
     return root
 
 

@@ -89,9 +89,8 @@ def _ordered_children(parents: list[int], num_taxa: int) -> list[list[int]]:
 def _add_annotations(
     texts: list[str], annotations: Mapping[str, np.ndarray], num_taxa: int
 ) -> None:
-    fields: dict[int, list[str]] = {}
+    notes: dict[int, dict[str, Any]] = {}
     for key, values in annotations.items():
-        written_key = key if _PLAIN_KEY.fullmatch(key) else _quote_text(key)
         for node, value in enumerate(np.asarray(values).tolist()):
             if value is None:
                 continue
@@ -99,9 +98,16 @@ def _add_annotations(
                 label = str(value)
                 texts[node] = label if _SUPPORT_VALUES.fullmatch(label) else quote_name(label)
             else:
-                fields.setdefault(node, []).append(f"{written_key}={_format_value(value)}")
-    for node, items in fields.items():
-        texts[node] += f"[&{','.join(items)}]"
+                notes.setdefault(node, {})[key] = value
+    for node, values_by_key in notes.items():
+        texts[node] += format_comment(values_by_key)
+
+
+def format_comment(notes: Mapping[str, Any]) -> str:
+    """A node's annotations as "[&key=value,...]", or nothing if it has none."""
+    keys = (key if _PLAIN_KEY.fullmatch(key) else _quote_text(key) for key in notes)
+    fields = ",".join(map("{}={}".format, keys, map(_format_value, notes.values())))
+    return fields and f"[&{fields}]"
 
 
 def _format_value(value: Any) -> str:

@@ -19,7 +19,8 @@ from numpyro_phylo.trees.tree import Tree
 class TimeTree(Tree):
     """A rooted binary tree with a time for each node, or a batch of them on the same taxa.
 
-    Nodes 0 to n - 1 are the taxa, and the last of the 2n - 1 nodes is the root.
+    Nodes 0 to n - 1 are the taxa, and the last of the 2n - 1 nodes is the root. Only a consensus
+    may have polytomies, and so fewer nodes.
 
     :param parent: integers of shape (..., nodes), with -1 for the root.
     :param heights: shape (..., nodes), the time from each node to the present.
@@ -54,7 +55,8 @@ class TimeTree(Tree):
         return TimeTree(parent, times, taxa, self.present, annotations, self.source)
 
     def _stacked(self, plain: Tree, batches: list[Any]) -> Tree:
-        if any(getattr(batch, "present", None) != self.present for batch in batches):
+        kinds = {(getattr(batch, "present", None), batch.num_nodes) for batch in batches}
+        if len(kinds) > 1:
             return plain
         heights = [np.reshape(batch.heights, (-1, self.num_nodes)) for batch in batches]
         return self._like(plain.parent, np.concatenate(heights), plain.taxa, plain.annotations)

@@ -1,5 +1,6 @@
 """The tree value."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -164,6 +165,16 @@ class Tree:
         annotations = {key: values[index] for key, values in self.annotations.items()}
         return self._like(parent, times, self.taxa, annotations)._without_padding()
 
+    def with_batch_shape(self, *batch_shape: int) -> "Tree":
+        """Known trees with other batch axes, as NumPy arrays that need not be copies."""
+
+        def reshaped(array: Any, dtype: Any) -> np.ndarray:
+            return np.asarray(array, dtype).reshape(*batch_shape, np.shape(array)[-1])
+
+        annotations = {key: reshaped(values, None) for key, values in self.annotations.items()}
+        parent, times = reshaped(self.parent, np.int32), reshaped(self._times, float)
+        return self._like(parent, times, self.taxa, annotations)
+
     def _without_padding(self) -> "Tree":
         used = (self.parent >= 0).any(axis=tuple(range(len(self.batch_shape))))
         used[-1] = True
@@ -201,12 +212,13 @@ def trees_among(values: Mapping[str, Any]) -> dict[str, Tree]:
 
 def stack_trees(trees: Tree | Iterable[Tree]) -> Tree:
     """One batch with a single axis, from a tree, a batch of any shape or a sequence of them."""
-    batches = [trees] if isinstance(trees, Tree) else list(trees)
-    if not batches:
+    if isinstance(trees, Tree):
+        return trees.with_batch_shape(math.prod(trees.batch_shape))
+    if not (batches := list(trees)):
         raise InputError("Expected at least one tree, found none.")
     first = batches[0]
     batches = [batch.with_taxa(first.taxa, first.source) for batch in batches]
-    counts = [int(np.prod(batch.batch_shape)) for batch in batches]
+    counts = [math.prod(batch.batch_shape) for batch in batches]
     shape = sum(counts), max(batch.num_nodes for batch in batches)
     root = shape[1] - 1
     parent = np.full(shape, -1, dtype=np.int32)

@@ -1,0 +1,1 @@
+"""The `numpyro-phylo` command, and its report."""

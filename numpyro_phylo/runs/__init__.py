@@ -1,0 +1,1 @@
+"""Sampling until the diagnostics are met, with checkpoints."""
