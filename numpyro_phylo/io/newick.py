@@ -39,7 +39,8 @@ def parse_tree(text: str, source: str, translate: Callable[[list[str]], list[str
     cuts = np.flatnonzero((characters == _OPEN) | (characters == _CLOSE) | (characters == _COMMA))
     bare = bare.replace(_COMMENT, "")
     pieces = bare.replace("(", ",").replace(")", ",").split(",")
-    is_node, is_tip, above, owner = _link(characters[cuts], pieces, source)
+    _check_brackets(characters[cuts], pieces, source)
+    is_node, is_tip, above, owner = link_pieces(characters[cuts])
 
     fields = [pieces[piece].partition(":") for piece in np.flatnonzero(is_node).tolist()]
     labels = _labels([field[0].strip() for field in fields], quoted, source)
@@ -88,17 +89,14 @@ def _mask(text: str, source: str) -> tuple[str, list[str], list[str]]:
     return "".join(parts), quoted, [special for special in specials if special[0] == "["]
 
 
-def _link(ends: np.ndarray, pieces: list[str], source: str) -> tuple[np.ndarray, ...]:
-    """The tree's shape, from the delimiter that ends each piece. Nodes count in written order.
+def _depths(ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each piece, the brackets around it, and whether it follows a closing one."""
+    step = (ends == _OPEN).astype(np.int64) - (ends == _CLOSE)
+    return np.cumsum(step) - step, np.concatenate([[False], step[:-1] < 0])
 
-    :return: whether each piece is a node; whether each node is a tip; each node's parent; and the
-        node that each piece belongs to.
-    """
-    opens, closes = ends == _OPEN, ends == _CLOSE
-    step = opens.astype(np.int64) - closes
-    depth = np.cumsum(step) - step
-    follows_close = np.concatenate([[False], closes[:-1]])
 
+def _check_brackets(ends: np.ndarray, pieces: list[str], source: str) -> None:
+    opens, closes, (depth, follows_close) = ends == _OPEN, ends == _CLOSE, _depths(ends)
     before_opens = [pieces[piece] for piece in np.flatnonzero(opens).tolist()]
     if "".join(before_opens).strip() or (opens & follows_close).any():
         stray = next((piece.strip() for piece in before_opens if piece.strip()), ")")
@@ -112,12 +110,25 @@ def _link(ends: np.ndarray, pieces: list[str], source: str) -> tuple[np.ndarray,
             f"that way ({opens.sum()} opening, {closes.sum()} closing). Add the missing bracket."
         )
 
-    is_node = ~opens
-    key = depth * len(ends) + np.arange(len(ends))
-    by_depth = np.argsort(key[is_node])
-    sorted_keys = key[is_node][by_depth]
-    above = by_depth[np.searchsorted(sorted_keys, key[is_node] - len(ends))]
-    return is_node, ~follows_close[is_node], above, by_depth[np.searchsorted(sorted_keys, key)]
+
+def link_pieces(ends: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The shape of trees, from the delimiter that ends each piece. Nodes count in written order.
+
+    :return: whether each piece is a node; whether each node is a tip; each node's parent; and the
+        node that each piece belongs to.
+    """
+    is_node, (depth, follows_close) = ends != _OPEN, _depths(ends)
+    # In order of depth, the piece of a node comes next after those that open it.
+    order = np.argsort(depth.astype(np.min_scalar_type(depth.max())), kind="stable")
+    numbers, is_sorted_node = np.cumsum(is_node) - 1, is_node[order]
+    by_depth = numbers[order[is_sorted_node]]
+    owner = np.empty_like(order)
+    owner[order] = by_depth[np.cumsum(is_sorted_node) - is_sorted_node]
+    # A node's parent follows its last sibling, which ends at a closing bracket.
+    is_last = np.append(follows_close[is_node][1:], False)[by_depth]
+    above = np.empty_like(by_depth)
+    above[by_depth] = np.append(by_depth[is_last], -1)[np.cumsum(is_last) - is_last] + 1
+    return is_node, ~follows_close[is_node], above, owner
 
 
 def _labels(labels: list[str], quoted: list[str], source: str) -> list[str]:

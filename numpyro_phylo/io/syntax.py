@@ -61,11 +61,10 @@ def statements(file: Input) -> Iterator[Statement]:
     """Each statement of a file, holding little more than one in memory."""
     text, start, line = "", 0, file.first_line
     while True:
-        match = _STATEMENT.match(text, start)
-        assert match  # It matches the empty string.
-        if text.startswith(";", match.end()):
-            yield Statement(match[0], line, is_complete=True)
-            start, line = match.end() + 1, line + match[0].count("\n")
+        end = _end_of_statement(text, start)
+        if text.startswith(";", end):
+            yield Statement(text[start:end], line, is_complete=True)
+            start, line = end + 1, line + text.count("\n", start, end)
             continue
         # Doubling the text keeps the time linear when a long statement is scanned again.
         pieces = [text[start:]]
@@ -80,15 +79,26 @@ def statements(file: Input) -> Iterator[Statement]:
             break
         text, start = "".join(pieces), 0
 
-    unclosed = text[match.end() :]
+    unclosed = text[end:]
     if re.search(r";[ \t]*\n|\);", unclosed):
-        line += match[0].count("\n")
+        line += text.count("\n", start, end)
         raise InputError(
             f"{file.source}, line {line}: the quote or comment that starts {unclosed[:30]!r} is "
             f"never closed, or has over {MAX_NESTING} levels of brackets. Close it."
         )
     if without_comments(text[start:]).strip():
         yield Statement(text[start:], line, is_complete=False)
+
+
+def _end_of_statement(text: str, start: int) -> int:
+    """Its semicolon, or else where the text stops or something is left open."""
+    end = text.find(";", start)
+    is_unquoted = end >= 0 and all(text.find(quote, start, end) < 0 for quote in "'\"")
+    if is_unquoted and text.count("[", start, end) == text.count("]", start, end):
+        return end  # The usual case, which needs no slow search through the comments.
+    match = _STATEMENT.match(text, start)
+    assert match  # It matches the empty string.
+    return match.end()
 
 
 def without_comments(text: str) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import groupby, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from numpyro_phylo.data.errors import InputError
 from numpyro_phylo.data.taxa import match_taxa
 from numpyro_phylo.io.files import FilePath, Input, open_input, sniff, write_lines
 from numpyro_phylo.io.newick import is_cut_short, parse_tree
+from numpyro_phylo.io.numbered_trees import parse_numbered
 from numpyro_phylo.io.syntax import COMMENT, QUOTED, statements, unquote, without_comments, words
 from numpyro_phylo.trees.newick import format_newick, quote_name
 from numpyro_phylo.trees.tree import Tree, stack_trees
@@ -20,6 +22,7 @@ from numpyro_phylo.trees.tree import Tree, stack_trees
 #: The most values in a batch: trees × nodes × (1 + annotation keys).
 MAX_BATCH_VALUES = 500_000_000
 
+_CHARACTERS_AT_ONCE = 400_000
 _EXPECTED = "Newick or NEXUS trees"
 _NEXUS_SUFFIXES = (".nex", ".nexus", ".nxs", ".trees", ".t")
 _TREE_NAME = re.compile(rf"(?:{COMMENT}|{QUOTED}|[^=\[])*+=")
@@ -51,29 +54,31 @@ def read_trees(path: FilePath) -> Tree:
 
 def read_tree_log(path: FilePath) -> tuple[Tree, np.ndarray | None]:
     """The trees, and their steps in the chain if all have names such as "gen.100"."""
-    trees: list[Tree] = []
-    steps: list[re.Match[str] | None] = []
+    parts: list[Tree] = []
+    steps: list[int | None] = []
     keys: set[str] = set()
     num_nodes = 0
     with open_input(path, _EXPECTED) as file:
-        for name, tree in _trees(file):
-            steps.append(_STEP.match(name))
-            first = trees[0] if trees else tree
-            if tree.taxa != first.taxa:
-                match_taxa(first.taxa, first.source, tree.taxa, tree.source)
-            tree.taxa = first.taxa  # One copy of the names serves every tree.
-            trees.append(tree)
-            keys.update(tree.annotations)
-            num_nodes = max(num_nodes, tree.num_nodes)
-            if len(trees) * num_nodes * (1 + len(keys)) > MAX_BATCH_VALUES:
+        for block in _blocks(_entries(file)):
+            texts, (*_, source, table) = [entry.text for entry in block], block[0]
+            together = parse_numbered(texts, table, source)
+            for part in [together] if together else map(_Entry.parse, block):
+                first = parts[0] if parts else part
+                if part.taxa != first.taxa:
+                    match_taxa(first.taxa, first.source, part.taxa, part.source)
+                part.taxa = first.taxa  # One copy of the names serves every tree.
+                parts.append(part)
+                keys.update(part.annotations)
+                num_nodes = max(num_nodes, part.num_nodes)
+            steps += [entry.step for entry in block]
+            if len(steps) * num_nodes * (1 + len(keys)) > MAX_BATCH_VALUES:
                 raise InputError(
-                    f"{tree.source}: a batch is limited to {MAX_BATCH_VALUES:,} values (trees × "
-                    "nodes × (1 + annotation keys)). Thin the file."
+                    f"{block[-1].source}: a batch is limited to {MAX_BATCH_VALUES:,} values (trees "
+                    "× nodes × (1 + annotation keys)). Thin the file."
                 )
-    batch = stack_trees(trees)
+    batch = stack_trees(parts)
     batch.source = file.source
-    known = [int(step[1]) for step in steps if step]
-    return batch, np.array(known) if len(known) == len(steps) else None
+    return batch, None if None in steps else np.array(steps)
 
 
 def write_trees(trees: Tree | Iterable[Tree], path: FilePath) -> None:
@@ -89,19 +94,39 @@ def write_trees(trees: Tree | Iterable[Tree], path: FilePath) -> None:
     write_lines(_nexus_lines(batch) if is_nexus else _newick_lines(batch, batch.taxa), path)
 
 
+class _Entry(NamedTuple):
+    """A tree that has not been parsed yet."""
+
+    text: str
+    step: int | None
+    source: str
+    table: dict[str, str]
+
+    def parse(self) -> Tree:
+        return parse_tree(self.text, self.source, partial(_translate, self.table, self.source))
+
+
 def _only_tree(file: Input) -> Tree:
-    tree, *others = (tree for _, tree in islice(_trees(file), 2))
-    if others:
+    entries = _entries(file)
+    tree = next(entries).parse()
+    if other := next(entries, None):
         raise InputError(
-            f"{others[0].source}: expected one tree, found more. Use read_trees, and pick one as "
-            "in read_trees(path)[0]."
+            f"{other.parse().source}: expected one tree, found more. Use read_trees, and pick one "
+            "as in read_trees(path)[0]."
         )
     tree.source = file.source
     return tree
 
 
-def _trees(file: Input) -> Iterator[tuple[str, Tree]]:
-    """The trees of a file, of which there is at least one, and how each one's command starts."""
+def _blocks(entries: Iterator[_Entry]) -> Iterator[list[_Entry]]:
+    """Neighbours with one translate table, few enough to stay in the cache."""
+    for _, group in groupby(entries, lambda entry: id(entry.table)):
+        for first in group:
+            yield [first, *islice(group, _CHARACTERS_AT_ONCE // (1 + len(first.text)))]  # noqa: B031
+
+
+def _entries(file: Input) -> Iterator[_Entry]:
+    """The trees of a file, of which there is at least one."""
     if file.format not in ("Newick", "NEXUS"):
         raise InputError(
             f"{file.source} is a {file.format} alignment, not {_EXPECTED}. Use read_alignment."
@@ -136,11 +161,11 @@ def _trees(file: Input) -> Iterator[tuple[str, Tree]]:
             if not count:
                 raise InputError(f"{place}: the first tree is cut short, or lacks a ')'.")
             message = f"{place}: the last tree is incomplete. Kept the {count} before it."
-            warnings.warn(message, stacklevel=3)
+            warnings.warn(message, stacklevel=5)
         elif "(" in text or without_comments(text).strip() or command:
             count += 1
-            source = f"{place} (tree {count})"
-            yield rest[:80], parse_tree(text, source, partial(_translate, table, source))
+            step = _STEP.match(rest)
+            yield _Entry(text, int(step[1]) if step else None, f"{place} (tree {count})", table)
     if not count:
         raise InputError(f"{file.source} holds no trees. For sequences, use read_alignment.")
 
@@ -184,9 +209,9 @@ def _translate(table: dict[str, str], source: str, labels: list[str]) -> list[st
 
 
 def _newick_lines(batch: Tree, labels: tuple[str, ...]) -> Iterator[str]:
-    for row in range(len(batch)):
+    for row, lengths in enumerate(batch.branch_lengths):
         annotations = {key: values[row] for key, values in batch.annotations.items()}
-        yield format_newick(batch.parent[row], batch.branch_lengths[row], labels, annotations)
+        yield format_newick(batch.parent[row], lengths, labels, annotations)
 
 
 def _nexus_lines(batch: Tree) -> Iterator[str]:

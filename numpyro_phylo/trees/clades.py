@@ -55,7 +55,7 @@ class Clades(NamedTuple):
 
 def depths(parent: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """The sum of the lengths from the last node down to each, for a tree or a batch."""
-    sums = np.zeros(parent.shape)
+    sums: np.ndarray = np.zeros(parent.shape)
     sums[..., :-1] = lengths
     parents, flat = (np.reshape(each, (-1, sums.shape[-1])) for each in (parent, sums))
     for rows in chunks(*parents.shape):
