@@ -1,7 +1,8 @@
 """Set up numpyro-phylo in a private environment, and run it.
 
-python3 quickstart.py infer [FILE]      infer a tree from an alignment (see infer --help)
-python3 quickstart.py test [ARGUMENTS]  run the tests, with any arguments of pytest
+python3 quickstart.py run FILE            infer trees from an alignment (see run --help)
+python3 quickstart.py summarize FILES     diagnose and summarise another program's logs
+python3 quickstart.py test [ARGUMENTS]    run the tests, with any arguments of pytest
 """
 
 import hashlib
@@ -13,7 +14,7 @@ from pathlib import Path
 if sys.version_info < (3, 11):  # noqa: UP036
     sys.exit(
         f"numpyro-phylo needs Python 3.11 or later, and this is {sys.version.split()[0]}. "
-        "Run this script with a newer one, as in: python3.11 quickstart.py infer"
+        "Run this script with a newer one, as in: python3.11 quickstart.py run"
     )
 
 ROOT = Path(__file__).resolve().parent
@@ -41,13 +42,12 @@ def install() -> None:
 
 
 def main(command: str = "", *arguments: str) -> int:
-    if command not in ("infer", "test"):
+    if command not in ("run", "summarize", "test"):
         print(__doc__)
         return 0 if command in ("-h", "--help") else 2
     install()
-    if command == "infer":
-        script = ROOT / "examples" / "infer_tree.py"
-        return subprocess.call([PYTHON, "-X", "utf8", script, *arguments])
+    if command != "test":
+        return subprocess.call([PYTHON, "-m", "numpyro_phylo.cli", command, *arguments])
     # Each worker takes tests in runs, so most of a file's tests share one MCMC compilation.
     workers = "--numprocesses=auto", "--maxprocesses=8", "--dist=worksteal"
     return subprocess.call([PYTHON, "-m", "pytest", *workers, *arguments], cwd=ROOT)

@@ -17,6 +17,7 @@ import numpy as np
 
 import numpyro_phylo as phylo
 from benchmarks.race_report import print_table
+from tests.dated_trees import wobbling_trees
 
 SUMMARY = """
 import sys, numpyro_phylo as phylo
@@ -33,22 +34,6 @@ trees = dendropy.TreeArray(is_rooted_trees=True, ignore_node_ages=False)
 trees.read(path=sys.argv[1], schema="nexus", rooting="force-rooted", extract_comment_metadata=False)
 trees.maximum_product_of_split_support_tree().write(path=sys.argv[2], schema="nexus")
 """
-
-
-def wobbling_trees(rng, num_trees, num_taxa, noise=0.3):
-    """Like a posterior: tips keep their places in a row, and the heights between them vary."""
-    usual = np.random.default_rng(0).permutation(1 / np.arange(1, num_taxa))
-    gaps = usual * rng.lognormal(0, noise, (num_trees, num_taxa - 1))
-    parent, rows = np.full((num_trees, 2 * num_taxa - 1), -1, np.int32), np.arange(num_trees)
-    # For each end of a run of joined tips: the run's other end, and its top node.
-    other_end, top = np.tile(np.arange(num_taxa), (2, num_trees, 1))
-    for node, left in enumerate(gaps.argsort(axis=1).T, num_taxa):
-        parent[rows, top[rows, left]] = parent[rows, top[rows, left + 1]] = node
-        first, last = other_end[rows, left], other_end[rows, left + 1]
-        other_end[rows, first], other_end[rows, last] = last, first
-        top[rows, first] = top[rows, last] = node
-    heights = np.pad(np.sort(gaps), ((0, 0), (num_taxa, 0)))
-    return phylo.TimeTree(parent, heights, [f"t{i}" for i in range(num_taxa)])
 
 
 def log_of(out, num_trees, num_taxa, with_rates=False, noise=0.3, seed=1):

@@ -1,4 +1,4 @@
-"""Simulate DNA on a known tree. By default this rewrites the alignment that infer_tree.py reads."""
+"""Simulate DNA on a known tree. By default this rewrites the alignment that the README uses."""
 
 import argparse
 from pathlib import Path

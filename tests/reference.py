@@ -78,6 +78,20 @@ def splits(tree):
     return lengths
 
 
+def clades(tree):
+    """The node above each set of taxa that has one."""
+    paths = list(zip(tree.taxa, lineages(tree), strict=False))
+    return {
+        frozenset(x for x, path in paths if node in path): node for node in range(tree.num_nodes)
+    }
+
+
+def sticky_chain(rng, trees, num_draws, keep):
+    """Keep the tree with this probability, or else draw another."""
+    fresh = rng.integers(len(trees), size=num_draws)
+    return trees[fresh[(rng.random(num_draws) > keep).cumsum() - 1]]
+
+
 def reversible_matrix(exchangeabilities, freqs):
     matrix = exchangeabilities * freqs
     np.fill_diagonal(matrix, 0.0)

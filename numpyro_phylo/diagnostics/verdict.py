@@ -34,7 +34,7 @@ class Targets:
     """
 
     ess: float = 400.0
-    r_hat: float = 1.02
+    r_hat: float = 1.01
     asdsf: float = 0.01
     max_sdsf: float = 0.05
 

@@ -14,6 +14,7 @@ from numpyro import handlers
 from numpyro.infer import MCMC, NUTS, DiscreteGibbs, Gibbs
 
 import numpyro_phylo as phylo
+from numpyro_phylo.diagnostics.to_arviz import write_netcdf
 
 matplotlib.use("Agg")
 # These runs are too short for ArviZ to trust.
@@ -206,6 +207,25 @@ def test_refuses_trees_that_it_could_misread(change, message):
     groups["trees"] = change(groups["trees"])
     with pytest.raises(phylo.InputError, match=message):
         phylo.from_arviz(xarray.DataTree.from_dict(groups))
+
+
+def test_annotations_and_polytomies_are_stored(tmp_path):
+    texts = '(a[&r=0.5,at={1.5,{2}}]:1,b[&host="b\'at"]:1,c[&n=1]:1,d[&n=true]:2);', "((a,b)9,c,d);"
+    trees = phylo.stack_trees(map(phylo.parse_newick, texts))
+    write_netcdf(phylo.to_arviz(trees), tmp_path / "trees.nc")
+    found = phylo.from_arviz(tmp_path / "trees.nc")["tree"]
+    assert [tree.to_newick() for tree in found] == [tree.to_newick() for tree in trees]
+
+
+def test_the_summary_shows_chains_that_are_stuck_on_one_split():
+    rng = np.random.default_rng(0)
+    shapes = "((a,b),c,d)", "((a,c),b,d)", "((a,d),b,c)"
+    texts = [f"({x},{y.upper()},o);" for x in shapes for y in shapes]
+    trees = phylo.stack_trees(map(phylo.parse_newick, texts))
+    mixing = rng.integers(3, size=(2, 300))
+    r_hat = az.summary(phylo.to_arviz(trees[mixing + [[0], [3]] * (rng.random((2, 300)) < 0.9)]))
+    assert float(r_hat["r_hat"]["tree_worst_split"]) > 1.5
+    assert az.summary(phylo.to_arviz(trees[mixing]))["r_hat"].astype(float).max() < 1.02
 
 
 def test_refuses_other_files(tmp_path):

@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from jax import random
 
 import numpyro_phylo as phylo
+from numpyro_phylo.diagnostics import consensus
+from tests import reference
 
 TAXA = ["a b", "c_d", "it's", "(x,y)", "1", "ñ", "g", "h"]
 
@@ -46,6 +48,21 @@ def test_agrees_with_dendropy(pool, seed, threshold):
     assert support == pytest.approx(their_support, abs=5e-5)
 
 
+@given(st.integers(0, 2**32), st.booleans())
+def test_the_greedy_consensus_refuses_a_split_only_for_one_as_frequent(seed, rooted):
+    rng = np.random.default_rng(seed)
+    trees = [reference.random_tree(rng, 7, (2, 2, 3)) for _ in range(30)]
+    frequencies = phylo.clade_frequencies if rooted else phylo.split_frequencies
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(consensus, "_COMPARED_AT_ONCE", 3)
+        patch.setattr(consensus, "_SIDES_AT_ONCE", 6)
+        taken, shares = frequencies(phylo.consensus(trees, 0, rooted=rooted)), frequencies(trees)
+    assert taken.keys() <= shares.keys()
+    for side in shares.keys() - taken.keys():
+        rivals = [x for x in taken if x & side and not (x <= side or side <= x)]
+        assert max(map(shares.get, rivals)) >= shares[side]
+
+
 def test_a_tie_is_left_out():
     trees = [phylo.parse_newick(text) for text in ["(a,b,(c,d));", "(a,c,(b,d));"]]
     assert phylo.consensus(trees).to_newick() == "(a,b,c,d);"
@@ -77,7 +94,7 @@ def test_files_show_support(pool, tmp_path):
     assert sorted(clade.confidence for clade in clades[1:]) == expected
 
 
-@pytest.mark.parametrize("threshold", [0.3, 50, float("nan")])
+@pytest.mark.parametrize("threshold", [-0.3, 50, float("nan")])
 def test_refuses_other_thresholds(pool, threshold):
     with pytest.raises(ValueError, match="threshold"):
         phylo.consensus(pool, threshold)

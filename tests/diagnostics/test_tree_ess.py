@@ -6,19 +6,14 @@ from numpy.testing import assert_allclose
 
 import numpyro_phylo as phylo
 from numpyro_phylo.diagnostics import distances, tree_ess
+from numpyro_phylo.trees.splits import Splits
 from tests import reference
+from tests.reference import sticky_chain
 
 METHODS = ["frechet", "median_pseudo", "min_pseudo"]
 QUARTETS = phylo.stack_trees(
     map(phylo.parse_newick, ["(a,b,(c,d));", "(a,c,(b,d));", "(a,d,(b,c));"])
 )
-
-
-def sticky_chain(rng, trees, num_draws, keep):
-    """Keep the tree with this probability, or else draw another."""
-    return trees[
-        rng.integers(len(trees), size=num_draws)[(rng.random(num_draws) > keep).cumsum() - 1]
-    ]
 
 
 def random_trees(rng, num_trees, num_taxa, group_sizes=(2,)):
@@ -57,7 +52,7 @@ def slow_sizes(chain):
 
 def test_a_worked_example():
     chain = QUARTETS[np.array([*"11112222111333311122"], int) - 1]
-    found = tree_ess._frechet_correlations(distances.Distances(chain))
+    found = tree_ess._frechet_correlations(distances.Distances(Splits(chain), slice(None)))
     assert_allclose(found[:4], [1, 0.598310, 0.150120, -0.230895], atol=1e-6)
     assert_allclose(phylo.tree_ess(chain), 9.104900, atol=1e-6)
 
@@ -119,3 +114,11 @@ def test_chains_add_up_and_one_that_stays_put_counts_once(method):
 def test_mistakes_are_explained(arguments, message):
     with pytest.raises(ValueError, match=message):
         phylo.tree_ess(*arguments)
+
+
+def test_dated_trees_differ_by_their_roots():
+    texts = "((a:1,b:1):1,c:2);", "((a:1,c:1):1,b:2);"
+    trees = phylo.dated(phylo.stack_trees(map(phylo.parse_newick, texts)))
+    chain = sticky_chain(np.random.default_rng(0), trees, 1000, 0.0)
+    assert phylo.tree_ess(chain) > 800
+    assert phylo.tree_ess(chain, rooted=False) == 1

@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import numpyro_phylo as phylo
-from numpyro_phylo.trees import splits
+from numpyro_phylo.trees import clades, splits
 from numpyro_phylo.trees.splits import Splits
+from tests import reference
 
 
 def any_tree(rng, num_taxa):
@@ -47,15 +48,25 @@ def test_agrees_with_sets(seed, num_taxa, num_trees):
     each = [lengths_by_split(tree, taxa[0]) for tree in trees]
     counts = Counter(side for lengths in each for side in lengths)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(splits, "_NODES_AT_ONCE", 1)
+        patch.setattr(clades, "_NODES_AT_ONCE", 1)
         found, index = phylo.split_frequencies(trees), Splits(trees)
 
     assert found == {s: n / num_trees for s, n in counts.items() if 1 < len(s) < num_taxa - 1}
     assert list(found.values()) == sorted(found.values(), reverse=True)
     sides = [frozenset(taxa[i] for i in side) for side in index.sides(np.arange(len(counts)))]
     assert dict(zip(sides, index.counts, strict=True)) == counts
-    means = [sum(lengths[side] for lengths in each) / counts[side] for side in sides]
-    np.testing.assert_allclose(index.mean_lengths(), means)
+    nodes = index.branches(np.arange(len(sides)))
+    lengths = np.where(nodes < 0, 0.0, np.take_along_axis(index.lengths(), nodes, axis=1))
+    np.testing.assert_allclose(lengths, [[tree[side] for side in sides] for tree in each])
+
+
+@given(st.integers(0, 2**32), st.integers(2, 9))
+def test_clades_agree_with_sets(seed, num_taxa):
+    rng = np.random.default_rng(seed)
+    trees = [any_tree(rng, num_taxa) for _ in range(20)]
+    counts = Counter(clade for tree in trees for clade in reference.clades(tree))
+    expected = {clade: n / 20 for clade, n in counts.items() if 1 < len(clade) < num_taxa}
+    assert phylo.clade_frequencies(trees) == expected
 
 
 def test_batches_of_any_shape():
@@ -83,7 +94,7 @@ def test_keys_that_share_a_word_stay_apart():
 def test_one_branch_has_only_a_trivial_split():
     tree = phylo.Tree(np.array([1, -1]), np.array([0.3]), "ab")
     assert phylo.split_frequencies(tree) == {}
-    assert Splits(tree).mean_lengths().tolist() == [0.3]
+    assert Splits(tree).lengths().tolist() == [[0.3]]
 
 
 def test_refuses_what_is_no_tree():
