@@ -1,6 +1,7 @@
 """The report: one page that says whether to trust a run, and what it found."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from importlib.metadata import version
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from numpyro_phylo.diagnostics.traces import scalar_traces
 from numpyro_phylo.diagnostics.verdict import Verdict
 from numpyro_phylo.plots.axes import YEARS
 from numpyro_phylo.plots.chains import plot_split_frequencies, plot_trace, plot_tree_space
-from numpyro_phylo.plots.time import plot_population_size
+from numpyro_phylo.plots.time import has_coalescent, plot_population_size
 from numpyro_phylo.plots.trees import plot_tree, tree_figure_size
 from numpyro_phylo.trees.rooting import rooted
 from numpyro_phylo.trees.time_tree import TimeTree
@@ -29,15 +30,12 @@ class Report(NamedTuple):
     facts: Mapping[str, str]
     posterior: Posterior
     verdict: Verdict
-    summary: Tree | None = None
-    summary_caption: str = ""
-    population: Callable[[Any], Any] | None = None
-    predictions: Any = None  # What `predictive_checks` gives.
+    predictions: Any = None  # What `predictive_checks` gives, or why it could not.
     script: str = ""
 
-    def html(self) -> str:
+    def html(self, summary: Tree | None, caption: str) -> str:
         sections = {
-            "Summary tree": self._summary(),
+            "Summary tree": [] if summary is None else _summary(summary, caption),
             "Population size": self._population(),
             "Parameters": self._parameters(),
             "Topologies": self._topologies(),
@@ -48,7 +46,8 @@ class Report(NamedTuple):
         draws = f"{num_draws:,} in " + (
             f"each of {num_chains} chains" if num_chains > 1 else "one chain"
         )
-        body = [self._verdict(), facts({**self.facts, "Draws": draws})]
+        known = {"Draws": draws, "Written by": f"numpyro-phylo {version('numpyro-phylo')}"}
+        body = [self._verdict(), facts({**self.facts, **known})]
         for heading, section in sections.items():
             if parts := list(section):
                 body += tag("h2", heading), *parts
@@ -63,20 +62,9 @@ class Report(NamedTuple):
             parts.append(tag("p", tag("strong", "What to do:"), " ".join(verdict.advice)))
         return tag("section", *parts, kind=f"verdict {'passed' if verdict else 'failed'}")
 
-    def _summary(self) -> Iterator[Markup]:
-        if (tree := self.summary) is None:
-            return
-        caption = f"{self.summary_caption} Numbers are posterior probabilities under 0.995."
-        if isinstance(tree, TimeTree):
-            caption += " Bars are 95% intervals of age."
-            yield facts(_root_age(tree))
-        elif not tree.has_root and np.isfinite(tree.branch_lengths).all():
-            tree, caption = rooted(tree), f"{caption} It is unrooted, and drawn from its midpoint."
-        yield figure(caption, tree_figure_size(len(tree.taxa)), lambda x: plot_tree(tree, x.gca()))
-
     def _population(self) -> Iterator[Markup]:
-        if (curve := self.population) and self.summary:
-            draw = lambda made: plot_population_size(self.posterior, curve, made.gca())  # noqa: E731
+        if has_coalescent(self.posterior):
+            draw = lambda made: plot_population_size(self.posterior, ax=made.gca())  # noqa: E731
             yield figure("The median and its 95% interval.", (9, 3), draw)
 
     def _parameters(self) -> Iterator[Markup]:
@@ -142,7 +130,8 @@ class Report(NamedTuple):
             yield table("Where the chains differ most.", header, rows)
 
     def _predictions(self) -> Iterator[Markup]:
-        if self.predictions is None:
+        if isinstance(self.predictions, str | None):
+            yield from [tag("p", self.predictions)] if self.predictions else []
             return
         has_several = len(self.predictions.index.levels[0]) > 1
         rows = [
@@ -158,6 +147,16 @@ class Report(NamedTuple):
             "that the model misses. It says nothing of convergence."
         )
         yield table(caption, ["Statistic", "Observed", "Simulated", "From", "To", "p"], rows)
+
+
+def _summary(tree: Tree, caption: str) -> Iterator[Markup]:
+    caption += " Numbers are posterior probabilities under 0.995."
+    if isinstance(tree, TimeTree):
+        caption += " Bars are 95% intervals of age."
+        yield facts(_root_age(tree))
+    elif not tree.has_root and tree.has_lengths:
+        tree, caption = rooted(tree), f"{caption} It is unrooted, and drawn from its midpoint."
+    yield figure(caption, tree_figure_size(len(tree.taxa)), lambda x: plot_tree(tree, x.gca()))
 
 
 def _root_age(tree: TimeTree) -> dict[str, str]:

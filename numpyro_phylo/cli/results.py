@@ -12,9 +12,9 @@ from numpyro_phylo.data.taxa import find_taxa
 from numpyro_phylo.diagnostics.consensus import Method
 from numpyro_phylo.diagnostics.drawing import draw_tree
 from numpyro_phylo.diagnostics.posterior import Posterior
-from numpyro_phylo.diagnostics.summary_tree import summary_tree
+from numpyro_phylo.diagnostics.summary_tree import summary_tree, usual_method
 from numpyro_phylo.diagnostics.to_arviz import to_arviz, write_netcdf
-from numpyro_phylo.io.files import remove_drafts, write_lines
+from numpyro_phylo.io.files import write_lines
 from numpyro_phylo.io.trees import write_trees
 from numpyro_phylo.trees.rooting import rooted
 from numpyro_phylo.trees.tree import Tree
@@ -42,7 +42,7 @@ class SummaryOptions(NamedTuple):
         """With its caption."""
         if len(posterior.tree_sites) != 1:
             return None, ""
-        method = self.method or ("mcc" if posterior.splits().rooted else "majority")
+        method = self.method or usual_method(posterior.splits())
         tree = summary_tree(posterior, method)
         if self.outgroup:
             try:
@@ -52,22 +52,18 @@ class SummaryOptions(NamedTuple):
         return tree, f"{METHODS[method]}."
 
 
-def write_results(report: Report, options: SummaryOptions, folder: Path) -> Tree | None:
-    """The files that both commands write. It gives the summary tree."""
-    paths = [folder / name for name in ("posterior.nc", "summary.nex", "report.html")]
-    for path in paths:
-        remove_drafts(path)
-    write_netcdf(to_arviz(report.posterior, log_likelihood=False), paths[0])
+def write_posterior(posterior: Posterior, folder: Path) -> None:
+    write_netcdf(to_arviz(posterior, log_likelihood=False), folder / "posterior.nc")
+
+
+def write_summary(report: Report, options: SummaryOptions, folder: Path, conclusion: str) -> None:
+    """The summary tree and the report."""
     tree, caption = options.tree(report.posterior)
     if tree is not None:
-        write_trees(tree, paths[1])
+        write_trees(tree, folder / "summary.nex")
     else:
-        paths[1].unlink(missing_ok=True)
-    write_lines([report._replace(summary=tree, summary_caption=caption).html()], paths[2])
-    return tree
-
-
-def show(tree: Tree | None, conclusion: object, folder: Path) -> None:
+        (folder / "summary.nex").unlink(missing_ok=True)
+    write_lines([report.html(tree, caption)], folder / "report.html")
     if tree is not None and len(tree.taxa) <= _MOST_TAXA_DRAWN:
         click.echo(f"{draw_tree(tree)}\n")
     click.echo(f"{conclusion}\n\nThe report is {folder / 'report.html'}, beside the other results.")

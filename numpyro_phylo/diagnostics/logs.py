@@ -20,6 +20,8 @@ from numpyro_phylo.io.trees import read_tree_log, write_trees
 from numpyro_phylo.trees.dating import dated
 from numpyro_phylo.trees.tree import Tree, stack_trees
 
+USUAL_BURN_IN = 0.25
+
 _PARTNERS = {"t": "p", "trees": "log", "treelist": "trace"}
 _PARTNERS |= {parameters: trees for trees, parameters in _PARTNERS.items()}
 _LOG_NAME = re.compile(rf"(.*)\.({'|'.join(_PARTNERS)})((?:\.txt)?(?:\.gz)?)")
@@ -45,7 +47,7 @@ class _Chain(NamedTuple):
 
 def read_logs(
     paths: FilePath | Iterable[FilePath],
-    burn_in: float = 0.25,
+    burn_in: float = USUAL_BURN_IN,
     *,
     dates: TipDates | None = None,
     rooted: bool | None = None,
@@ -88,7 +90,7 @@ def chain_files(paths: FilePath | Iterable[FilePath]) -> list[ChainFiles]:
     tables = [path for path in given if path not in trees]
     by_name = [ChainFiles(path, _partner(path)) for path in trees]
     by_name += [ChainFiles(_partner(x), x) for x in tables if x not in dict(by_name).values()]
-    if len(trees) == len(tables) < len(by_name):
+    if len(trees) == len(tables) and not all(map(all, by_name)):
         return list(map(ChainFiles, trees, tables))
     if len({tuple(map(bool, each)) for each in by_name}) > 1:
         lone = next(each.trees or each.parameters for each in by_name if not all(each))
@@ -139,8 +141,7 @@ def _of_one_size(chains: list[_Chain]) -> list[_Chain]:
 
 
 def _dated_if_rooted(trees: Tree, dates: TipDates | None, rooted: bool | None) -> Tree:
-    has_lengths = np.isfinite(trees.branch_lengths).all()
-    if not ((trees.has_root and has_lengths) if rooted is None else rooted):
+    if not ((trees.has_root and trees.has_lengths) if rooted is None else rooted):
         if dates is not None:
             raise InputError(f"{trees.source} has unrooted trees, which dates cannot place.")
         return trees

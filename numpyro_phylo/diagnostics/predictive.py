@@ -89,10 +89,8 @@ def predictive_checks(
 
     @jax.jit
     def simulate(index: Array, values: dict[str, Any]) -> dict[str, Array]:
-        trace, keys = (
-            model.trace(values),
-            random.split(random.fold_in(rng_key, index), len(observed)),
-        )
+        trace = model.trace(values)
+        keys = random.split(random.fold_in(rng_key, index), len(observed))
         return {x: trace[x]["fn"].sample(key) for x, key in zip(observed, keys, strict=True)}
 
     def measure(codes: Mapping[str, Any]) -> list[float]:

@@ -131,10 +131,8 @@ class TreeDiagnostics:
         """A pandas table of the splits that count, with Jeffreys's 95% interval for each."""
         import pandas as pd
 
-        shares, part = (
-            self.splits.frequencies[self.kept],
-            "chain" if self.num_chains > 1 else "half",
-        )
+        shares = self.splits.frequencies[self.kept]
+        part = "chain" if self.num_chains > 1 else "half"
         sizes = np.where(np.isnan(self.split_ess), self.ess, self.split_ess)
         tails = np.array([[1 - LEVEL], [1 + LEVEL]]) / 2
         lower, upper = betaincinv(shares * sizes + 0.5, (1 - shares) * sizes + 0.5, tails)

@@ -78,7 +78,7 @@ def summary_tree(
             raise ValueError(f"{name} must be in {get_args(options)}, found {value!r}.")
     posterior = Posterior.of(draws)
     splits = posterior.splits(rooted=rooted)
-    topology = summary_topology(splits, method or ("mcc" if splits.rooted else "majority"))
+    topology = summary_topology(splits, method or usual_method(splits))
     summary = _Summary(splits, topology)
     found = {key: x for key, x in splits.trees.annotations.items() if key not in _NOT_TRAITS}
     for key, values in (_clock_rates(posterior) | dict(traits or {})).items():
@@ -87,6 +87,10 @@ def summary_tree(
     for key, values in found.items():
         annotations |= summary.matches.annotations(key, values)
     return summary.tree(heights, summary.statistics() | annotations)
+
+
+def usual_method(splits: Splits) -> Method:
+    return "mcc" if splits.rooted else "majority"
 
 
 class _Summary:

@@ -137,7 +137,7 @@ def diagnose(draws: Draws, targets: Targets | None = None) -> Verdict:
     problems += [*_parameter_problems(table, targets), *_run_problems(posterior, traces)]
     notes = [
         f"One topology of {_tree_name(site, trees)} has {trees[site].top_share:.1%} or more of "
-        "every chain, so its tree ESS and R-hat say nothing, and are not used."
+        "every chain, so its tree ESS, R-hat and ASDSF say little, and are not used."
         for site in settled
     ]
     if 0 < (share := np.mean(posterior.stats.get("diverging", 0))) <= _MOST_DIVERGING:
@@ -190,7 +190,7 @@ def _tree_problems(
         )
         shortfall = (checks.max_sdsf / targets.max_sdsf) ** 2
         yield Problem(finding, shortfall, advice if np.ptp(shares) > _APART else "")
-    if checks.asdsf > (most := targets.asdsf_of(checks.num_chains)):
+    if not is_settled and checks.asdsf > (most := targets.asdsf_of(checks.num_chains)):
         yield Problem(
             f"On average, {kind} frequencies in {tree} differ too much between the {chains} (ASDSF "
             f"{checks.asdsf:.4f}, target {most:.2g}).",

@@ -1,6 +1,5 @@
 """Opening files: gzip, telling the format from the content, and safe writing."""
 
-import glob
 import gzip
 import io
 import os
@@ -20,6 +19,9 @@ FilePath = str | os.PathLike[str]
 
 #: The most text held at once: a whole alignment, or one tree.
 MAX_CHARACTERS = 1_000_000_000
+
+#: So much of a file's name is in that of its draft.
+DRAFT_NAME_LENGTH = 40
 
 _CHUNK = 2**20
 _FIRST_LINE = re.compile(
@@ -123,14 +125,10 @@ def write_bytes(content: bytes | memoryview, path: FilePath) -> None:
         draft.write_bytes(content)
 
 
-def remove_drafts(path: Path) -> None:
-    """Delete what a process that was killed while writing this file has left."""
-    for draft in path.resolve().parent.glob(f"{glob.escape(_draft_prefix(path))}.{'?' * 32}.tmp"):
+def remove_drafts(folder: Path, pattern: str) -> None:
+    """Delete what a process that was killed while writing files of such names has left."""
+    for draft in folder.glob(f".{pattern}.{'?' * 32}.tmp"):
         draft.unlink(missing_ok=True)
-
-
-def _draft_prefix(path: Path) -> str:
-    return f".{path.name[:40]}"
 
 
 @contextmanager
@@ -142,7 +140,7 @@ def _replacing(path: FilePath) -> Iterator[Path]:
     if (given.exists() and not given.is_file()) or not target.parent.is_dir():
         yield given
         return
-    draft = target.with_name(f"{_draft_prefix(given)}.{uuid.uuid4().hex}.tmp")
+    draft = target.with_name(f".{given.name[:DRAFT_NAME_LENGTH]}.{uuid.uuid4().hex}.tmp")
     try:
         yield draft
         with open(draft, "r+b") as file:

@@ -36,7 +36,8 @@ class Chains:
     ) -> None:
         self._kernel, self._args, self._kwargs = kernel, args, kwargs
         self._num_warmup, self._record = num_warmup, record
-        self._init_compiled, self._batch = jax.jit(self.init), jax.jit(self._run_batch)
+        self._init_compiled = jax.jit(self.init)
+        self._batch: Any = jax.jit(self._run_batch)
 
     def init(self, rng_key: Array, *settings: Any) -> TreeNUTSState:
         """A new chain, before its warm-up."""
@@ -60,9 +61,14 @@ class Chains:
             batches.append(draws)
         return state, joined(*batches)
 
+    def compile(self, like: TreeNUTSState) -> None:
+        """Let threads call `advance`. NumPyro's handlers and JAX's settings are not safe there."""
+        if hasattr(self._batch, "lower"):
+            self._batch = self._batch.lower(like, np.int32(0)).compile()
+
     def advance(self, state: TreeNUTSState, size: int, *settings: Any) -> tuple[Any, Any]:
         """One batch of so many iterations. How a chain is cut into batches changes no draw."""
-        state, records = self._batch(state, size, *settings)
+        state, records = self._batch(state, np.int32(size), *settings)
         return state, taken(jax.device_get(records), slice(size))
 
     def _run_batch(self, state: TreeNUTSState, size: Array, *settings: Any) -> tuple[Any, Any]:
@@ -76,7 +82,7 @@ class Chains:
 
         one = record.eval_shape(state)
         rows = jax.tree.map(lambda x: jnp.zeros((BATCH, *x.shape), x.dtype), one)
-        return lax.fori_loop(0, size, step, (state, rows))
+        return lax.fori_loop(np.int32(0), size, step, (state, rows))
 
 
 def _strongly_typed(x: Any) -> Any:

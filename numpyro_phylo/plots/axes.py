@@ -36,14 +36,14 @@ def time_axis(ax: Any, present: float) -> None:
         ax.set_xlabel("Time before the latest sample")
     elif YEARS[0] < start < end < min(start + _LONGEST_IN_MONTHS, YEARS[1]):
         ends = (datetime.datetime.combine(calendar_date(x), datetime.time()) for x in (start, end))
-        days = dates.num2date(dates.AutoDateLocator(minticks=3, maxticks=6).tick_values(*ends))
+        days = dates.num2date(dates.AutoDateLocator(minticks=3, maxticks=7).tick_values(*ends))
         form = "%b %Y" if all(day.day == 1 for day in days) else "%Y-%m-%d"
         ticks = {decimal_year(day.date()): day.strftime(form) for day in days}
         ax.set_xticks(list(ticks), ticks.values())
         ax.set(xlabel="Date", xlim=(start, end))
     else:
         ax.xaxis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
-        ax.ticklabel_format(axis="x", useOffset=False)
+        ax.xaxis.set_major_formatter(ticker.ScalarFormatter(useOffset=False))
         ax.set_xlabel("Year" if YEARS[0] < present < YEARS[1] else "Date")
 
 
@@ -55,13 +55,14 @@ def chain_colours(num_chains: int) -> np.ndarray:
     return colormaps["turbo"](np.linspace(0.05, 0.95, num_chains))
 
 
-def chain_legend(ax: Any, colours: np.ndarray, first: int = 1) -> None:
+def chain_legend(ax: Any, colours: np.ndarray, first: int = 1, beside: bool = True) -> None:
     from matplotlib.lines import Line2D
 
     if 1 < len(colours) <= _MOST_CHAINS_IN_A_LEGEND:
         dots = [Line2D([], [], color=colour, marker="o", ls="", ms=5) for colour in colours]
         labels = [f"Chain {number}" for number in range(first, first + len(colours))]
-        ax.legend(dots, labels, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+        corner = (1, 1) if beside else None
+        ax.legend(dots, labels, frameon=False, loc="upper left", bbox_to_anchor=corner)
 
 
 def shown(name: str) -> str:

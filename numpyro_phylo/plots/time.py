@@ -10,9 +10,11 @@ from jax.typing import ArrayLike
 from numpyro_phylo.data.dates import TipDates
 from numpyro_phylo.diagnostics.node_statistics import LEVEL
 from numpyro_phylo.diagnostics.posterior import Draws, Posterior
+from numpyro_phylo.distributions.coalescent import Coalescent
 from numpyro_phylo.mcmc.chains import count, taken
 from numpyro_phylo.plots.axes import ACCENT, LINE, axes_or_new, shown, text_style, time_axis
 from numpyro_phylo.populations.curves import Skygrid, Skyline, as_curve
+from numpyro_phylo.target.sites import unwrap
 from numpyro_phylo.trees.clades import depths
 from numpyro_phylo.trees.rooting import rooted
 from numpyro_phylo.trees.time_tree import TimeTree
@@ -40,16 +42,31 @@ def plot_through_time(
 
 
 def plot_population_size(
-    draws: Draws, pop_size: Callable[[dict[str, Any]], Any], ax: Any = None
+    draws: Draws, pop_size: Callable[[dict[str, Any]], Any] | None = None, ax: Any = None
 ) -> Any:
     """The size from the median date of the root to the present.
 
     :param draws: a run with one dated tree.
-    :param pop_size: gives, from one draw's sites, what the model passed to `Coalescent`.
+    :param pop_size: gives, from one draw's sites, a size or a curve. By default it is what the
+        model passed to `Coalescent`.
     """
-    dates, sizes = _on_grid(Posterior.of(draws), pop_size)
+    posterior = Posterior.of(draws)
+    if pop_size is None and not has_coalescent(posterior):
+        raise ValueError("These draws have no model with a Coalescent, so pass pop_size.")
+    dates, sizes = _on_grid(posterior, pop_size or (lambda x: _tree_prior(posterior, x).curve))
     label = "Effective size × generation time"
     return plot_through_time(dates, sizes, ax, label=label, scale="log")
+
+
+def has_coalescent(posterior: Posterior) -> bool:
+    if posterior.model is None or len(posterior.tree_sites) != 1:
+        return False
+    first = taken(posterior.samples, (0, 0))
+    return isinstance(_tree_prior(posterior, jax.device_put(first)), Coalescent)
+
+
+def _tree_prior(posterior: Any, draw: dict[str, Any]) -> Any:
+    return unwrap(posterior.model.trace(draw)[posterior.tree_sites[0]].get("fn"))
 
 
 def plot_reproduction_number(
@@ -84,10 +101,8 @@ def plot_reproduction_number(
 def _on_grid(posterior: Posterior, curve_of: Callable[[Any], Any]) -> tuple[np.ndarray, Any]:
     if not isinstance(trees := posterior.trees, TimeTree):
         raise ValueError("A curve through time needs a dated tree, and this one is not.")
-    heights, (site,) = (
-        np.linspace(np.median(trees.root_height), 0, _NUM_POINTS),
-        posterior.tree_sites,
-    )
+    (site,) = posterior.tree_sites
+    heights = np.linspace(np.median(trees.root_height), 0, _NUM_POINTS)
 
     def values(draw: dict[str, Any]) -> Any:
         curve = as_curve(curve_of(draw))
@@ -118,10 +133,8 @@ def plot_root_to_tip(tree: Tree, dates: TipDates, ax: Any = None) -> Any:
     ax.axline((times.mean(), at_mean), slope=slope, color=LINE, lw=1)
     for tip in np.argsort(-abs(residuals))[:_MOST_NAMED]:
         if abs(residuals[tip]) > _OUTLYING * residuals.std() > 1e-9 * distances.max():
-            name, side = (
-                shown(tree.taxa[tip]),
-                1 if times[tip] < np.ptp(times) / 2 + times.min() else -1,
-            )
+            name = shown(tree.taxa[tip])
+            side = 1 if times[tip] < np.ptp(times) / 2 + times.min() else -1
             place = {"xytext": (4 * side, 0), "textcoords": "offset points", "va": "center"}
             style = text_style([name]) | {"size": 7, "ha": "left" if side > 0 else "right"}
             ax.annotate(name, (times[tip], distances[tip]), **place, **style)

@@ -12,6 +12,7 @@ from numpyro_phylo.plots.axes import (
     LINE,
     axes_or_new,
     chain_colours,
+    chain_legend,
     shown,
     text_style,
     time_axis,
@@ -54,7 +55,7 @@ class _Layout(NamedTuple):
         for node in reversed(downwards):
             middle, above = (top[node] + bottom[node]) / 2, parent[node]
             top[above], bottom[above] = min(top[above], middle), max(bottom[above], middle)
-        lengths = tree.branch_lengths if _has_lengths(tree) else np.ones(tree.num_branches)
+        lengths = tree.branch_lengths if tree.has_lengths else np.ones(tree.num_branches)
         x = np.asarray(tree.dates) if isinstance(tree, TimeTree) else depths(parent, lengths)
         return cls(x, (top + bottom) / 2)
 
@@ -120,18 +121,15 @@ def plot_trees(draws: Draws, ax: Any = None, *, num_trees: int = 100) -> Any:
     segments: Any = np.vstack([lines[i] for i in order])
     ax.add_collection(LineCollection(segments, colors=colours, **style))
     _frame(ax, guide, layout)
+    chain_legend(ax, chain_colours(posterior.shape[0]), beside=False)
     return ax
 
 
 def _outgroup(tree: Tree) -> tuple[str]:
     """Any one taxon is a clade of every tree."""
-    middle = rooted(tree) if _has_lengths(tree) else tree
+    middle = rooted(tree) if tree.has_lengths else tree
     steps = depths(middle.parent, np.ones(middle.num_branches))
     return (tree.taxa[steps[: len(tree.taxa)].argmin()],)
-
-
-def _has_lengths(tree: Tree) -> bool:
-    return bool(np.isfinite(tree.branch_lengths).all())
 
 
 def _text_size(ax: Any, tree: Tree) -> float:
@@ -169,6 +167,6 @@ def _frame(ax: Any, tree: Tree, layout: _Layout) -> None:
         ax.grid(axis="x", color=FAINT, lw=0.4)
         ax.set_axisbelow(True)
     else:
-        ax.set_xlabel("Distance from the root" if _has_lengths(tree) else "Branches from the root")
+        ax.set_xlabel("Distance from the root" if tree.has_lengths else "Branches from the root")
     if num_taxa > 60:  # The foot of a tall figure is far away.
         ax.tick_params(axis="x", top=True, labeltop=True)

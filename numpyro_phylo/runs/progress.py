@@ -9,7 +9,7 @@ from numpyro_phylo.diagnostics.posterior import Posterior
 from numpyro_phylo.mcmc.chains import count, joined, taken
 from numpyro_phylo.mcmc.state import TreeNUTSState
 from numpyro_phylo.target.model import Model, Values
-from numpyro_phylo.target.sites import latent_values, log_joint
+from numpyro_phylo.target.sites import Trace, latent_values, log_joint
 
 _FIRST_CHECK, _CHECK_GROWTH = 500, 1.25
 
@@ -22,10 +22,19 @@ class Record(NamedTuple):
 
     @classmethod
     def of(cls, model: Model, state: TreeNUTSState) -> "Record":
-        trace = model.trace(model.constrain(state.hmc.z, state.context))
+        trace = trace_at(model, state)
         derived = {name: x["value"] for name, x in trace.items() if x["type"] == "deterministic"}
         stats = {"lp": log_joint(trace), "diverging": state.hmc.diverging}
         return cls(latent_values(trace) | derived, stats)
+
+
+def trace_at(model: Model, state: TreeNUTSState) -> Trace:
+    return model.trace(model.constrain(state.hmc.z, state.context))
+
+
+def fingerprints(records: list[Record]) -> np.ndarray:
+    """Numbers that an edit of the model or of the data would change."""
+    return np.array([np.abs(np.asarray(x, float)).sum() for x in jax.tree.leaves(records)])
 
 
 class Progress(NamedTuple):
@@ -36,7 +45,7 @@ class Progress(NamedTuple):
     done: int
     next_check: int = _FIRST_CHECK
     thinning: int = 1  # Iterations whose count is a multiple of this are kept.
-    last_lp: float = np.nan  # That of the first chain's state.
+    fingerprint: Any = None  # That of each chain's latest record.
 
     def extended(self, results: list[tuple[TreeNUTSState, Record]]) -> "Progress":
         """With each chain's new state, and the record of every iteration that led to it."""
@@ -48,7 +57,7 @@ class Progress(NamedTuple):
             states=list(states),
             parts=[*self.parts, part],
             done=int(numbers[-1]),
-            last_lp=float(records[0].stats["lp"][-1]),
+            fingerprint=fingerprints(taken(list(records), -1)),
         )
 
     def thinned(self, most_draws: float) -> "Progress":

@@ -26,7 +26,7 @@ from numpyro_phylo.target.model import Model
 
 Reason = Literal["targets", "time limit", "problems"]
 
-_SECONDS_IN_A_BATCH = 0.5
+_SECONDS_IN_A_BATCH, _LONGEST_SILENCE = 0.5, 60.0
 _SECONDS_BETWEEN_SAVES, _SAMPLING_PER_SAVING = 10.0, 30.0
 _REASONS = {
     "targets": "The targets were met",
@@ -42,6 +42,7 @@ class Run(Posterior):
     verdict: Verdict
     stopped_by: Reason
     num_iterations: int  # In each chain, after warm-up.
+    thinning: int  # One iteration in so many is kept.
     seconds: float  # In this call.
 
     @property
@@ -51,10 +52,15 @@ class Run(Posterior):
     @property
     def ending(self) -> str:
         stage = f"{self.num_iterations:,} iterations" if self.num_iterations else "only warm-up"
-        return (
+        text = (
             f"{_REASONS[self.stopped_by]} after {stage} in each of {self.shape[0]} chains, and "
             f"{self.seconds:,.0f} s."
         )
+        if self.thinning > 1:
+            text += f" One iteration in {self.thinning} is kept."
+        if self.shape[1] < self.num_iterations // self.thinning:
+            text += " The first half is dropped, since the chains had not settled."
+        return text
 
     def __repr__(self) -> str:
         return f"{self.ending}\n{self.verdict}"
@@ -86,21 +92,19 @@ def run_until_converged(
     if not (time_limit > 0 and num_warmup >= 0):
         raise ValueError("time_limit must be positive, and num_warmup must not be negative.")
     kernel = model if isinstance(model, TreeNUTS) else TreeNUTS(model)
-    chains, bound = (
-        Chains(kernel, args, kwargs, num_warmup, Record.of),
-        Model(kernel.model, args, kwargs),
-    )
-    file = checkpoint and Checkpoint(Path(checkpoint).expanduser(), rng_key, num_warmup)
-
-    first = chains.init(random.fold_in(rng_key, 0))
+    chains = Chains(kernel, args, kwargs, num_warmup, Record.of)
+    bound, first = Model(kernel.model, args, kwargs), chains.init(random.fold_in(rng_key, 0))
+    file = None
+    if checkpoint:
+        file = Checkpoint(Path(checkpoint).expanduser(), rng_key, num_warmup, bound, first)
     if file and file.path.exists():
-        progress = file.load(bound, first, num_chains)
+        progress = file.load(num_chains)
     else:
         others = range(1, num_chains or max(num_cores(), 2))
         states = [first, *(chains.init(random.fold_in(rng_key, i)) for i in others)]
         progress = Progress(states, [], -num_warmup)
 
-    with closing(_Runner(chains, progress, file or None, num_warmup, progress_bar)) as runner:
+    with closing(_Runner(chains, progress, file, num_warmup, progress_bar)) as runner:
         posterior, verdict, reason = runner.run(targets, started + time_limit)
     return Run(
         posterior.samples,
@@ -109,6 +113,7 @@ def run_until_converged(
         verdict=verdict,
         stopped_by=reason,
         num_iterations=max(runner.progress.done, 0),
+        thinning=runner.progress.thinning,
         seconds=time.monotonic() - started,
     )
 
@@ -127,14 +132,15 @@ class _Runner:
         self.progress, self._chains, self._file = progress, chains, file
         self._num_warmup, self._is_shown = num_warmup, is_shown
         self._pool, self._next_save = ThreadPoolExecutor(num_cores()), -math.inf
+        # In a thread of its own, Ctrl-C cannot land inside HDF5, which would not save again.
+        self._saver, self._last_said = ThreadPoolExecutor(1), time.monotonic()
         done = num_warmup + progress.done
         self._bar = tqdm(initial=done, disable=None if is_shown else True, leave=False)
-        if done:
-            self._say(f"Carrying on from iteration {done:,}, warm-up included.")
+        start = f"carry on from iteration {done:,}, warm-up included" if done else "start"
+        self._say(f"{len(progress.states)} chains {start}.")
 
     def run(self, targets: Targets, deadline: float) -> tuple[Posterior, Verdict, Reason]:
-        # Compiled here, since NumPyro's handlers are not safe in threads.
-        self._chains.advance(self.progress.states[0], 0)
+        self._chains.compile(self.progress.states[0])
         try:
             for _ in self._checks(deadline):
                 self.progress = self.progress.thinned(_most_draws(targets, self.progress))
@@ -153,6 +159,7 @@ class _Runner:
     def close(self) -> None:
         self._bar.close()
         self._pool.shutdown(cancel_futures=True)
+        self._saver.shutdown()
 
     def _checks(self, deadline: float) -> Iterator[None]:
         """Sample, and pause whenever a check is due."""
@@ -175,17 +182,20 @@ class _Runner:
         results = self._pool.map(self._chains.advance, self.progress.states, repeat(size))
         self.progress = self.progress.extended(list(results))
         self._bar.update(size)
+        if self._bar.disable and time.monotonic() > self._last_said + _LONGEST_SILENCE:
+            self._say(f"At iteration {self._num_warmup + self.progress.done:,}, warm-up included.")
 
     def _save(self) -> None:
         if self._file and self.progress.parts:
             before = time.process_time()
-            self._file.save(self.progress)
+            self._saver.submit(self._file.save, self.progress).result()
             # The first save also loads the libraries, so its time says little.
             cost = time.process_time() - before if self._next_save > -math.inf else 0.0
             wait = max(_SECONDS_BETWEEN_SAVES, _SAMPLING_PER_SAVING * cost)
             self._next_save = time.monotonic() + wait
 
     def _say(self, line: str) -> None:
+        self._last_said = time.monotonic()
         if self._is_shown:
             self._bar.write(line, file=sys.stderr)
 

@@ -40,7 +40,7 @@ def rooted(
     plain = unrooted(tree)
     if outgroup is not None and dates is not None:
         raise ValueError("Give either an outgroup or dates, not both.")
-    if outgroup is None and not np.isfinite(plain.branch_lengths).all():
+    if outgroup is None and not plain.has_lengths:
         raise InputError(f"{tree.source} lacks some branch lengths. Root it by an outgroup.")
     if outgroup is not None:
         node, share = _above(plain, outgroup), 0.5

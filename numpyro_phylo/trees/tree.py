@@ -79,6 +79,11 @@ class Tree:
         return self.branch_lengths.sum(axis=-1)
 
     @property
+    def has_lengths(self) -> bool:
+        """Whether every branch has one. A file may leave them out."""
+        return bool(np.isfinite(self.branch_lengths).all())
+
+    @property
     def has_root(self) -> bool:
         """Whether its last node is an ancestor, and not just where an unrooted tree hangs."""
         if not is_concrete(self.parent):

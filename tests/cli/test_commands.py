@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from filelock import FileLock
 from numpyro import handlers
 from numpyro.infer.util import log_density
 
@@ -69,6 +70,8 @@ def test_summarize(tmp_path, monkeypatch):
     assert (result.exit_code, "Not converged" in result.stdout) == (3, True)
     assert set(NAMES) <= Page(tmp_path / "x1-summary/report.html").texts
     assert command("summarize", *logs).exit_code == 1
+    with FileLock("x1-summary/.lock"):
+        assert "Another command" in command("summarize", *logs, "--overwrite").stderr
     shutil.copy("x1-summary/posterior.nc", "x1.nc")
     assert command("summarize", "x1.nc", "--overwrite", "--ess=20", "--asdsf=1").exit_code == 0
 
@@ -78,6 +81,7 @@ def test_summarize(tmp_path, monkeypatch):
     [
         (["MEFIL", "MEFPQ", "MKFPL"], [], phylo.LG, set()),
         (["0012", "0110", "0?01"], ["--clock-rate=0.1"], phylo.Mk, {"growth"}),
+        (["AC" * 30, "CC" * 30, "AG" * 30], [], phylo.GTR, set()),
         (ROWS, ["--dates-in-names", "--population=constant"], phylo.GTR, {"rate", "size"}),
         (
             ROWS,
@@ -93,13 +97,13 @@ def test_the_printed_model_runs(tmp_path, monkeypatch, rows, options, substituti
         command("run", path, "--print-model", *options).stdout_bytes
     )
 
-    def trace(_, model, *arguments):
+    def trace(_, model, *arguments, checkpoint):
         raise StopIteration(jax.eval_shape(lambda: traced(model, arguments)))
 
     def traced(model, arguments):
         density, found = log_density(handlers.seed(model, 0), arguments, {}, {})
         assert type(found["alignment"]["fn"].evolution.substitution) is substitution
-        assert found["alignment"]["fn"].variable_only == (substitution is phylo.Mk)
+        assert found["alignment"]["fn"].variable_only == (rows[0] in ("0012", "AC" * 30))
         assert sites <= found.keys()
         return density
 
@@ -118,10 +122,16 @@ def test_the_printed_model_runs(tmp_path, monkeypatch, rows, options, substituti
         (ROWS, ["--dates-in-names"], "--clock-rate"),
         (ROWS, ["--clock=relaxed"], "need dates"),
         (ROWS, ["--time-limit=soon"], "30m"),
+        (ROWS, ["--time-limit=1month"], "30m"),
         (ROWS, ["--resume", "--overwrite"], "not both"),
+        (ROWS, ["--model=dated.py"], "come from --dates"),
     ],
 )
-def test_a_mistake_is_named_before_anything_is_written(tmp_path, rows, options, message):
+def test_a_mistake_is_named_before_anything_is_written(
+    tmp_path, monkeypatch, rows, options, message
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "dated.py").write_text("def model(alignment, tips): ...")
     path = fasta(tmp_path / "bad.fasta", rows, [f"{name}|2010" for name in "tuvwx"])
     result = command("run", path, "--out", tmp_path / "out", *options)
     assert result.exit_code in (1, 2)

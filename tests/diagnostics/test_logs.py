@@ -56,11 +56,11 @@ def test_beast_logs_are_matched_by_step_and_dated(tmp_path):
     (tmp_path / "flu-tree.trees").write_text(HEAD + "".join(trees))
     rows = "".join(f"{i}\t{i}.5\tPeru\t\n" for i in (0, 10, 20, 30))
     (tmp_path / "flu.log").write_text(f"# BEAST v1\n#\t1\t2\nstate\trate\tplace\t\n{rows}")
-    dates = phylo.TipDates("cbax", [2000, 2002, 2001, 2010])
+    dates = phylo.TipDates(list("cbax"), [2000, 2002, 2001, 2010])
     run = phylo.read_logs(tmp_path.iterdir(), burn_in=0, dates=dates)
     assert (set(run.samples), run["rate"].tolist()) == ({"rate", "tree"}, [[0.5, 20.5]])
     assert run.trees.root_date.tolist() == [[1999, 1999]]
-    assert phylo.summary_tree(run).annotations["r"][2] == 10
+    assert phylo.summary_tree(run).annotations["r"][0] == 10
 
 
 def test_mrbayes_clock_trees_are_in_units_of_time(tmp_path):

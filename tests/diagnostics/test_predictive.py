@@ -26,7 +26,7 @@ def test_the_statistics():
 def test_only_a_wrong_model_stands_out():
     codes = np.array(phylo.PhyloCTMC(TREE, phylo.JC69(), 2000).sample(random.key(0)))
     codes[:800, 3] = 4
-    alignment = phylo.Alignment(TREE.taxa, codes).select_taxa("dcba")
+    alignment = phylo.Alignment(TREE.taxa, codes).select_taxa(list("dcba"))
 
     def check(scale):
         draws = phylo.Posterior.of({"scale": np.full((2, 5), scale)}).with_model(model, alignment)

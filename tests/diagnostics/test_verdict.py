@@ -70,7 +70,7 @@ def test_passes_a_posterior_that_sits_on_one_tree(visits):
     ("draws", "change", "expected"),
     [
         (np.repeat([[0], [1]], 1000, 1), {}, "disagree about the tree.* different peaks"),
-        (chains(0.99, 1000, 3), {}, "worth only.* times as long"),
+        (chains(0.99, 1000, 3), {}, "worth only.* Run far longer"),
         (chains(0.0, 1000), {"x": noise(2, 1000) + np.c_[[0, 1]]}, "differ or drift in 'x'"),
         (chains(0.0, 1000), {"x": noise(2, 100).repeat(10, 1)}, "too few independent draws of 'x'"),
         (chains(0.0, 1000), {"x": np.ones((2, 1000)).cumsum(0)}, "differ or drift in 'x'"),

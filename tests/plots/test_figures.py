@@ -73,7 +73,7 @@ def test_curves_run_forwards_in_the_calendar(run, ax):
 
 def test_root_to_tip(ax):
     tree = phylo.parse_newick("((a:1,b:3):1,((c:2,d:5):1,e:1):3);")
-    dates = phylo.TipDates("edcba", 2000 + 4 * np.array([4, 9, 6, 4, 2]))
+    dates = phylo.TipDates(list("edcba"), 2000 + 4 * np.array([4, 9, 6, 4, 2]))
     assert (
         phylo.plot_root_to_tip(tree, dates, ax).get_title() == "Rate 0.25, root at 2000, R² = 1.00"
     )

@@ -12,17 +12,16 @@ from jax import random
 import numpyro_phylo as phylo
 from numpyro_phylo.mcmc.chains import Chains
 from numpyro_phylo.runs import until_converged
-from numpyro_phylo.runs.checkpoints import Checkpoint
 from numpyro_phylo.runs.progress import Record
 from tests import reference
 
-ALIGNMENT = reference.random_alignment("abcde", 6)
-TARGETS = phylo.Targets(ess=400, asdsf=0.05)
+ALIGNMENT = reference.random_alignment(list("abcde"), 6)
+TARGETS = phylo.Targets(ess=550, asdsf=0.05)
 
 
-def model(alignment):
+def model(alignment, factor=2):
     tree = numpyro.sample("tree", phylo.UniformTree(alignment.taxa, dist.Exponential(10.0)))
-    numpyro.deterministic("twice", 2 * tree.total_length)
+    numpyro.deterministic("twice", factor * tree.total_length)
     numpyro.sample("alignment", phylo.PhyloCTMC(tree, phylo.JC69(), 6), obs=alignment)
 
 
@@ -31,7 +30,7 @@ def run():
     """All these runs share one compilation, and are thinned early."""
     chains = Chains(phylo.TreeNUTS(model), [ALIGNMENT], {}, 50, Record.of)
 
-    def run(checkpoint, alignment=ALIGNMENT, seed=0, **options):
+    def run(checkpoint, alignment=ALIGNMENT, seed=0, model=model, **options):
         options = {"targets": TARGETS, "num_warmup": 50, "checkpoint": checkpoint} | options
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(until_converged, "Chains", lambda *_: chains)
@@ -106,7 +105,7 @@ def test_a_full_disk_leaves_the_checkpoint_whole(run, undisturbed, tmp_path, mon
         ({"seed": 1}, "another seed"),
         ({"num_warmup": 60}, "another warm-up"),
         ({"num_chains": 3}, "2 chains"),
-        ({"alignment": reference.random_alignment("abcde", 6, seed=1)}, "other data"),
+        ({"alignment": reference.random_alignment(list("abcde"), 6, seed=1)}, "other data"),
     ],
 )
 def test_refuses_the_checkpoint_of_another_run(run, undisturbed, change, message):
@@ -114,7 +113,19 @@ def test_refuses_the_checkpoint_of_another_run(run, undisturbed, change, message
         run(undisturbed[1], **change)
 
 
-def test_refuses_a_file_of_results(undisturbed, tmp_path):
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda: (model(ALIGNMENT), numpyro.factor("met so far", 0.0)),
+        lambda: model(ALIGNMENT, factor=3),
+    ],
+)
+def test_refuses_the_checkpoint_of_an_edited_model(run, undisturbed, edit):
+    with pytest.raises(phylo.InputError, match="another model"):
+        run(undisturbed[1], model=lambda _: edit())
+
+
+def test_refuses_a_file_of_results(run, undisturbed, tmp_path):
     phylo.to_arviz(undisturbed[0].trees).to_netcdf(path := tmp_path / "posterior.nc")
     with pytest.raises(phylo.InputError, match="not a checkpoint"):
-        Checkpoint(path, random.key(0), 50).load(None, None, None)
+        run(path)

@@ -50,7 +50,7 @@ def test_an_outgroup_is_one_side_of_the_root(seed, flip):
 
 def test_dates_find_the_root_of_a_clock_tree():
     tree = phylo.parse_newick("((a:1,b:3):1,((c:2,d:5):1,e:1):3);")
-    dates = phylo.TipDates("abcde", 2000 + 10 * np.array([2, 4, 6, 9, 4]))
+    dates = phylo.TipDates(list("abcde"), 2000 + 10 * np.array([2, 4, 6, 9, 4]))
     found = phylo.rooted(phylo.unrooted(tree), dates=dates)
     assert phylo.branch_score(found, tree, rooted=True) < 1e-9
 
