@@ -83,8 +83,8 @@ class Report(NamedTuple):
             (
                 name,
                 *_rounded([x.mean, x.median, x.lower, x.upper], x.upper - x.lower),
-                cell(f"{x.ess:,.0f}", x.ess < targets.ess),
-                cell(f"{x.r_hat:.3f}", x.r_hat >= targets.r_hat),
+                cell(f"{x.ess:,.0f}".replace("nan", ""), x.ess < targets.ess),
+                cell(f"{x.r_hat:.3f}".replace("nan", ""), x.r_hat >= targets.r_hat),
             )
             for name, x in zip(found.index, found.itertuples(), strict=True)
         ]

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from numpyro_phylo.diagnostics.node_statistics import Spread
@@ -55,5 +56,6 @@ def clade_summary(draws: Draws, names: Iterable[str]) -> CladeSummary:
         error = float(np.sqrt(share * (1 - share) / indicator_ess(has_clade)))
     if not isinstance(trees, TimeTree):
         return CladeSummary(share, error, None, None)
-    height = Spread(*map(float, Spread.of(np.ravel(trees.mrca_height(names)))))
+    with jax.enable_x64(True):
+        height = Spread(*map(float, Spread.of(np.ravel(trees.mrca_height(names)))))
     return CladeSummary(share, error, height, height.before(trees.present))

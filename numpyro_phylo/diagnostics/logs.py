@@ -13,7 +13,7 @@ from numpyro_phylo.data.dates import TipDates
 from numpyro_phylo.data.errors import InputError
 from numpyro_phylo.data.taxa import describe_names
 from numpyro_phylo.diagnostics.posterior import Draws, Posterior, after_burn_in
-from numpyro_phylo.diagnostics.traces import scalar_traces
+from numpyro_phylo.diagnostics.traces import scalar_traces, topological_names
 from numpyro_phylo.io.files import FilePath, holds_trees
 from numpyro_phylo.io.parameter_logs import read_parameter_log, write_parameter_log
 from numpyro_phylo.io.trees import read_tree_log, write_trees
@@ -22,6 +22,8 @@ from numpyro_phylo.trees.tree import Tree, stack_trees
 
 USUAL_BURN_IN = 0.25
 
+# Beside each tree, these would take as much memory as its lengths.
+_SCORES = "lnP", "joint", "posterior", "index"
 _PARTNERS = {"t": "p", "trees": "log", "treelist": "trace"}
 _PARTNERS |= {parameters: trees for trees, parameters in _PARTNERS.items()}
 _LOG_NAME = re.compile(rf"(.*)\.({'|'.join(_PARTNERS)})((?:\.txt)?(?:\.gz)?)")
@@ -35,6 +37,7 @@ class ChainFiles(NamedTuple):
 class _Chain(NamedTuple):
     trees: Tree | None
     columns: dict[str, np.ndarray]
+    is_marked_unrooted: bool = False
 
     @property
     def size(self) -> int:
@@ -42,7 +45,7 @@ class _Chain(NamedTuple):
 
     def at(self, rows: Any) -> "_Chain":
         columns = {name: values[rows] for name, values in self.columns.items()}
-        return _Chain(self.trees and self.trees[rows], columns)
+        return self._replace(trees=self.trees and self.trees[rows], columns=columns)
 
 
 def read_logs(
@@ -58,7 +61,8 @@ def read_logs(
         other, as do "run.trees" and "run.log". Others are paired in the order given.
     :param burn_in: the share of each chain to drop or, from 1 up, the number of samples.
     :param dates: those of the tips, which place dated trees in the calendar.
-    :param rooted: whether the trees are dated. By default, if each has a root with two children.
+    :param rooted: whether the trees are dated. By default, if each has a root with two children,
+        and is not marked [&U].
     """
     files = chain_files(paths)
     chains = _of_one_size([_read_chain(each, burn_in) for each in files])
@@ -71,6 +75,9 @@ def read_logs(
             )
     samples: dict[str, Any] = {x: np.stack([chain.columns[x] for chain in chains]) for x in names}
     if parts := [chain.trees for chain in chains if chain.trees]:
+        rooted = False if rooted is None and chains[0].is_marked_unrooted else rooted
+        for name in topological_names("tree"):  # Our own logs have these, but the trees give them.
+            samples.pop(name, None)
         del chains
         trees = stack_trees(parts.pop() if len(parts) == 1 else parts)
         del parts
@@ -89,7 +96,8 @@ def chain_files(paths: FilePath | Iterable[FilePath]) -> list[ChainFiles]:
     trees = [path for path, flag in zip(given, is_trees, strict=True) if flag]
     tables = [path for path in given if path not in trees]
     by_name = [ChainFiles(path, _partner(path)) for path in trees]
-    by_name += [ChainFiles(_partner(x), x) for x in tables if x not in dict(by_name).values()]
+    claimed = {each.parameters for each in by_name}
+    by_name += [ChainFiles(_partner(path), path) for path in tables if path not in claimed]
     if len(trees) == len(tables) and not all(map(all, by_name)):
         return list(map(ChainFiles, trees, tables))
     if len({tuple(map(bool, each)) for each in by_name}) > 1:
@@ -105,7 +113,8 @@ def _partner(path: Path) -> Path | None:
 
 
 def _read_chain(files: ChainFiles, burn_in: float) -> _Chain:
-    trees, tree_states = read_tree_log(files.trees) if files.trees else (None, None)
+    tree_log = read_tree_log(files.trees, _SCORES) if files.trees else None
+    trees, tree_states, is_marked = tree_log or (None, None, False)
     log = read_parameter_log(files.parameters) if files.parameters else None
     if trees and len(set(trees.annotations.get("weight", np.zeros((1, 1)))[:, -1])) > 1:
         raise InputError(f"{files.trees} lists trees by weight. Give the chain's own log.")
@@ -115,12 +124,16 @@ def _read_chain(files: ChainFiles, burn_in: float) -> _Chain:
                 f"{path}: the steps start again after sample {falls.argmax() + 1}, so it holds "
                 "several chains. Give each in a file of its own."
             )
-    chain = _Chain(trees, log.columns if log else {})
+    chain = _Chain(trees, log.columns if log else {}, is_marked)
     if trees and log and tree_states is not None and log.states is not None:
         _, of_trees, rows = np.intersect1d(tree_states, log.states, return_indices=True)
         if not len(rows):
             raise InputError(f"{files.trees} and {files.parameters} have no step in common.")
-        chain = _Chain(trees[of_trees], _Chain(None, log.columns).at(rows).columns)
+        if len(trees) - len(rows) > 1 + len(trees) // 100:
+            message = f"{files.trees}: only {len(rows)} of its {len(trees)} trees have parameters."
+            warnings.warn(f"{message} The others are left out.", stacklevel=4)
+        columns = {name: values[rows] for name, values in log.columns.items()}
+        chain = chain._replace(trees=trees[of_trees], columns=columns)
     elif trees and log:
         if abs(len(trees) - log.num_rows) > 1 + len(trees) // 100:
             raise InputError(
@@ -146,7 +159,7 @@ def _dated_if_rooted(trees: Tree, dates: TipDates | None, rooted: bool | None) -
             raise InputError(f"{trees.source} has unrooted trees, which dates cannot place.")
         return trees
     if "clockrate" in trees.annotations:  # MrBayes logs each time multiplied by this.
-        lengths = trees.branch_lengths / trees.annotations["clockrate"][:, -1:].astype(float)
+        lengths = trees.branch_lengths / trees.annotations.pop("clockrate")[:, -1:].astype(float)
         trees = Tree(trees.parent, lengths, trees.taxa, trees.annotations, trees.source)
     return dated(trees, dates and dates.select_taxa(trees.taxa))
 

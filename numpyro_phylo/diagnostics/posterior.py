@@ -37,7 +37,7 @@ class Posterior:
     @staticmethod
     def of(draws: Draws) -> "Posterior":
         """From a finished `MCMC`, ArviZ data, the path of its netCDF file, weighted draws, samples
-        grouped by chain, or trees: a batch of shape (chains, draws), or one chain."""
+        grouped by chain, or trees: one chain, a list of them, or a batch (chains, draws)."""
         if isinstance(draws, Posterior):
             return draws
         if isinstance(draws, MCMC):
@@ -50,10 +50,7 @@ class Posterior:
             return _of_samples(draws)
         if not isinstance(draws, Iterable):
             raise TypeError(f"Expected a run, ArviZ data or trees, found {draws!r}.")
-        if isinstance(draws, Tree) and len(draws.batch_shape) == 2:
-            return Posterior({"tree": draws.with_batch_shape(*draws.batch_shape)})
-        trees = stack_trees(draws)
-        return Posterior({"tree": trees.with_batch_shape(1, len(trees))})
+        return _of_trees(draws)
 
     def with_model(self, model: Callable[..., Any], *args: Any, **kwargs: Any) -> "Posterior":
         """The same draws, known to be from this model. A file does not hold its model."""
@@ -130,6 +127,22 @@ def _of_run(mcmc: MCMC) -> Posterior:
     stats = {name: fields[name] for name in fields.keys() & {"diverging"}}
     samples, stats = jax.device_get((mcmc.get_samples(group_by_chain=True), stats))
     return Posterior(samples, stats, Model(mcmc.sampler.model, mcmc._args, mcmc._kwargs))
+
+
+def _of_trees(draws: Tree | Iterable[Tree]) -> Posterior:
+    shape: tuple[int, ...] = draws.batch_shape if isinstance(draws, Tree) else ()
+    if not isinstance(draws, Tree):
+        draws = list(draws)
+        shapes = {each.batch_shape for each in draws}
+        if any(shapes) and (len(shapes) > 1 or len(min(shapes)) > 1):
+            raise ValueError(
+                f"Expected single trees, or chains of one length, found batches of {sorted(shapes)}"
+                ". If they are parts of one chain, join them with stack_trees."
+            )
+        shape = len(draws), *min(shapes, default=())
+    trees = stack_trees(draws)
+    shape = shape if len(shape) == 2 else (1, len(trees))
+    return Posterior({"tree": trees.with_batch_shape(*shape)})
 
 
 def _of_samples(samples: Mapping[str, Any]) -> Posterior:

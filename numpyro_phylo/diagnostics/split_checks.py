@@ -9,7 +9,7 @@ from scipy.special import betaincinv
 
 from numpyro_phylo.diagnostics.node_statistics import LEVEL
 from numpyro_phylo.diagnostics.posterior import Draws, Posterior
-from numpyro_phylo.diagnostics.tree_ess import FEWEST_DRAWS, total_ess
+from numpyro_phylo.diagnostics.tree_ess import FEWEST_DRAWS, chain_rows, total_ess
 from numpyro_phylo.trees.splits import Splits
 
 _VALUES_AT_ONCE = 1_000_000
@@ -40,7 +40,8 @@ class TreeDiagnostics:
             raise ValueError(
                 f"Expected at least {FEWEST_DRAWS} draws in a chain, found {self.num_draws}."
             )
-        parts = self._halves() if num_chains == 1 else self._chains()
+        self._chains = chain_rows(len(splits.trees), num_chains)
+        parts = self._halves() if num_chains == 1 else self._chains
         highest = np.zeros(len(splits.sizes))
         for rows in parts:
             np.maximum(highest, self._frequencies_in(rows), out=highest)
@@ -148,13 +149,9 @@ class TreeDiagnostics:
         by_chain = {f"{part} {i}": row for i, row in enumerate(self.frequencies, 1)}
         return pd.DataFrame(columns | by_chain)
 
-    def _chains(self) -> list[slice]:
-        starts = range(0, len(self.splits.trees), self.num_draws)
-        return [slice(start, start + self.num_draws) for start in starts]
-
     def _halves(self) -> list[slice]:
         size = self.num_draws // 2
-        starts = (start for rows in self._chains() for start in (rows.start, rows.stop - size))
+        starts = (start for rows in self._chains for start in (rows.start, rows.stop - size))
         return [slice(start, start + size) for start in starts]
 
     def _frequencies_in(self, rows: slice) -> np.ndarray:

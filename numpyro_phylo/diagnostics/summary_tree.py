@@ -1,6 +1,6 @@
 """Summary trees, with support, lengths, ages and traits by clade."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -16,13 +16,23 @@ from numpyro_phylo.diagnostics.posterior import Draws, Posterior
 from numpyro_phylo.trees.clades import Clades
 from numpyro_phylo.trees.splits import Splits
 from numpyro_phylo.trees.time_tree import TimeTree
-from numpyro_phylo.trees.tree import Tree
+from numpyro_phylo.trees.tree import Tree, stack_trees
 
 Heights = Literal["common_ancestor", "median", "mean"]
 
 _SUPPORT_DECIMALS = 4
 # A log's own records of whole trees, and what is worked out again here.
-_NOT_TRAITS = {"label", "posterior", "lnP", "joint", "weight", "clockrate", "height", "length"}
+_NOT_TRAITS = {
+    "label",
+    "posterior",
+    "lnP",
+    "joint",
+    "weight",
+    "clockrate",
+    "index",
+    "height",
+    "length",
+}
 
 
 def consensus(trees: Draws, threshold: float = 0.5, *, rooted: bool | None = None) -> Tree:
@@ -44,6 +54,7 @@ def consensus(trees: Draws, threshold: float = 0.5, *, rooted: bool | None = Non
     """
     if not 0 <= threshold <= 1:
         raise ValueError(f"threshold must be from 0 to 1, found {threshold}.")
+    trees = stack_trees(trees) if isinstance(trees, list | tuple | Iterator) else trees
     splits = Posterior.of(trees).splits(rooted=rooted)
     summary = _Summary(splits, consensus_topology(splits, threshold))
     return summary.tree("common_ancestor", {})
@@ -71,12 +82,15 @@ def summary_tree(
         never puts a node above its parent.
     :param traits: further arrays with a value for each node or branch of each draw. Floats are
         quantities, and anything else is a state.
-    :param rooted: whether roots count. By default they do for dated trees.
+    :param rooted: whether roots count. By default they do for dated trees, and for others that
+        have roots and traits, since a trait belongs to an ancestor.
     """
     for name, value, options in ("method", method or "mcc", Method), ("heights", heights, Heights):
         if value not in get_args(options):
             raise ValueError(f"{name} must be in {get_args(options)}, found {value!r}.")
     posterior = Posterior.of(draws)
+    if rooted is None and (traits or posterior.trees.annotations.keys() - _NOT_TRAITS):
+        rooted = posterior.trees.has_root or None
     splits = posterior.splits(rooted=rooted)
     topology = summary_topology(splits, method or usual_method(splits))
     summary = _Summary(splits, topology)
@@ -98,8 +112,10 @@ class _Summary:
         self._splits, self._topology, self._trees = splits, topology, splits.trees
         root = self._trees.num_branches if splits.rooted else -1
         nodes = np.pad(splits.branches(topology.splits), ((0, 0), (0, 1)), constant_values=root)
+        self._lengths = Matches(nodes).spread(splits.lengths())
+        # The half of a root's branch that counts need not be the tip's.
+        nodes[:, : len(self._trees.taxa)] = np.arange(len(self._trees.taxa))
         self.matches = Matches(nodes)
-        self._lengths = self.matches.spread(splits.lengths())
         self._heights = None
         if splits.rooted and isinstance(self._trees, TimeTree):
             self._heights = self.matches.spread(self._trees.heights)

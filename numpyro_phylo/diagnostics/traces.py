@@ -6,11 +6,8 @@ from numpyro_phylo.diagnostics.consensus import most_credible_tree
 from numpyro_phylo.diagnostics.posterior import Posterior
 from numpyro_phylo.diagnostics.split_checks import TreeDiagnostics
 from numpyro_phylo.diagnostics.tree_ess import FEWEST_DRAWS
+from numpyro_phylo.distributions.clocks import BY_BRANCH
 from numpyro_phylo.trees.time_tree import TimeTree
-from numpyro_phylo.trees.tree import Tree
-
-# Smaller trees have as many nodes as a nucleotide model has rates, and their labels mix anyway.
-_FEWEST_TAXA_TO_POOL = 5
 
 
 def topological_names(site: str) -> tuple[str, str]:
@@ -47,12 +44,12 @@ def topological_traces(posterior: Posterior) -> dict[str, np.ndarray]:
 def scalar_traces(posterior: Posterior) -> dict[str, np.ndarray]:
     """Every number of the draws, and the log posterior if it is known, by names such as "x[0]"."""
     found = {"lp": posterior.stats["lp"]} if "lp" in posterior.stats else {}
-    trees = [posterior[site] for site in posterior.tree_sites]
     for name, values in posterior.parameters.items():
         values = np.asarray(values, float)
-        for tree in trees:
-            if values.shape[2:] in _shapes_by_node(tree):
-                values, inner = np.split(values, [len(tree.taxa)], axis=2)
+        # An inner node's number is a mere label, so chains need not agree on the value that it has.
+        if _is_by_branch(name, posterior):
+            values, inner = np.split(values, [values.shape[2] // 2 + 1], axis=2)
+            if inner.size:
                 found[f"{name}[inner mean]"] = inner.mean(axis=2)
                 found[f"{name}[inner sd]"] = inner.std(axis=2)
         for index in np.ndindex(values.shape[2:]):
@@ -60,8 +57,14 @@ def scalar_traces(posterior: Posterior) -> dict[str, np.ndarray]:
     return found | topological_traces(posterior)
 
 
-def _shapes_by_node(trees: Tree) -> list[tuple[int]]:
-    """An inner node's number is a mere label, so chains need not agree on the value that it has."""
-    if not isinstance(trees, TimeTree) or len(trees.taxa) < _FEWEST_TAXA_TO_POOL:
-        return []
-    return [(trees.num_branches,), (trees.num_nodes,)]
+def _is_by_branch(name: str, posterior: Posterior) -> bool:
+    """Whether it is a clock's site, or one that the model marks as having a value by branch."""
+    samples, model = posterior.samples, posterior.model
+    shapes = [(x.num_branches,) for x in samples.values() if isinstance(x, TimeTree)]
+    if np.shape(samples.get(name, ()))[2:] not in shapes:
+        return False
+    stem = name.removesuffix("_deviations")
+    if {stem, f"{stem}_deviations"} <= samples.keys():
+        return True
+    site = model.trace_draw(samples, (0, 0)).get(name, {}) if model else {}
+    return bool(site.get("infer", {}).get(BY_BRANCH))

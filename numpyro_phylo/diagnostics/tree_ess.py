@@ -1,6 +1,5 @@
 """Effective sample sizes of topologies (Magee, Karcher, Matsen and Minin 2024)."""
 
-from collections.abc import Iterator
 from typing import Literal, get_args
 
 import numpy as np
@@ -42,12 +41,6 @@ def tree_ess(trees: Draws, method: Method = "frechet", *, rooted: bool | None = 
     """
     if method not in get_args(Method):
         raise ValueError(f"method must be in {get_args(Method)}, found {method!r}.")
-    trees = list(trees) if isinstance(trees, Iterator) else trees
-    if isinstance(trees, list | tuple) and any(draw.batch_shape for draw in trees):
-        raise ValueError(
-            "Expected a sequence of single trees, found batches in it. If those are chains, use "
-            "sum(tree_ess(chain) for chain in chains); if parts of one, join them with stack_trees."
-        )
     posterior = Posterior.of(trees)
     shape = trees.batch_shape if isinstance(trees, Tree) else posterior.shape
     if len(shape) not in (1, 2) or shape[-1] < FEWEST_DRAWS or 0 in shape:
@@ -59,9 +52,13 @@ def tree_ess(trees: Draws, method: Method = "frechet", *, rooted: bool | None = 
 
 
 def total_ess(splits: Splits, num_chains: int, method: Method) -> float:
-    size = len(splits.trees) // num_chains
-    chains = (slice(start, start + size) for start in range(0, len(splits.trees), size))
+    chains = chain_rows(len(splits.trees), num_chains)
     return sum(_chain_ess(Distances(splits, chain), method) for chain in chains)
+
+
+def chain_rows(total: int, num_chains: int) -> list[slice]:
+    size = total // num_chains
+    return [slice(start, start + size) for start in range(0, total, size)]
 
 
 def _chain_ess(distances: Distances, method: Method) -> float:

@@ -15,9 +15,11 @@ from numpyro_phylo.diagnostics.split_checks import TreeDiagnostics
 from numpyro_phylo.diagnostics.stored_trees import SAMPLE_DIMS
 from numpyro_phylo.diagnostics.traces import scalar_traces, topological_names
 from numpyro_phylo.diagnostics.tree_ess import FEWEST_DRAWS
+from numpyro_phylo.trees.tree import trees_among
 
 # With so much of every chain on one topology, there is too little variation to measure an ESS by.
 _SETTLED_SHARE = 0.95
+_ROUNDING = 1e-13
 _APART, _MOST_DIVERGING, _LONGEST_FORECAST = 0.5, 0.05, 100
 
 
@@ -97,7 +99,7 @@ class Verdict:
     @property
     def figures(self) -> list[str]:
         found = [f"{site}: {checks}" for site, checks in self.trees.items()]
-        if self.parameters is not None and len(self.parameters):
+        if self.parameters is not None and self.parameters["ess"].notna().any():
             ess, r_hat = self.parameters["ess"].min(), self.parameters["r_hat"].max()
             found.append(f"parameters: lowest ESS {ess:.0f}, highest R-hat {r_hat:.3f}")
         return found
@@ -127,6 +129,7 @@ def diagnose(draws: Draws, targets: Targets | None = None) -> Verdict:
     for site in settled:
         for name in set(topological_names(site)) - posterior.samples.keys():
             traces.pop(name, None)
+    traces = {name: x for name, x in traces.items() if not np.isnan(x).all()}
     table = _parameter_table(traces)
 
     problems = [
@@ -153,7 +156,7 @@ def _parameter_table(traces: dict[str, np.ndarray]) -> Any:
     import pandas as pd
     import xarray
 
-    traces = {name: x for name, x in traces.items() if not (x == x.flat[0]).all()}
+    traces = {name: x for name, x in traces.items() if not np.allclose(x, x.flat[0], _ROUNDING, 0)}
     if not traces:
         return pd.DataFrame(columns=[*Spread._fields, "ess", "r_hat"], dtype=float)
     values = np.stack(list(traces.values()))
@@ -163,7 +166,16 @@ def _parameter_table(traces: dict[str, np.ndarray]) -> Any:
     data = xarray.Dataset({"x": (("name", *SAMPLE_DIMS), values)})
     with warnings.catch_warnings(action="ignore"):  # A chain that never moves has no variance.
         ess, r_hat = arviz.ess(data)["x"].values, arviz.rhat(data)["x"].values
-    return table.assign(ess=np.nan_to_num(ess), r_hat=np.where(np.isnan(r_hat), np.inf, r_hat))
+    table = table.assign(ess=np.nan_to_num(ess), r_hat=np.where(np.isnan(r_hat), np.inf, r_hat))
+    table.loc[[_says_little(x) for x in traces.values()], ["ess", "r_hat"]] = np.nan
+    return table
+
+
+def _says_little(trace: np.ndarray) -> bool:
+    """Whether it has gaps, or is an indicator that every chain has all but settled."""
+    shares = trace.mean(axis=1)
+    is_settled = max(shares.min(), 1 - shares.max()) >= _SETTLED_SHARE
+    return bool(np.isnan(shares).any() or (is_settled and np.isin(trace, (0, 1)).all()))
 
 
 def _tree_name(site: str, trees: dict[str, TreeDiagnostics]) -> str:
@@ -241,6 +253,18 @@ def _run_problems(posterior: Posterior, traces: dict[str, np.ndarray]) -> Iterat
         yield Problem(finding, 0.0, "Run at least two chains, from different starts.")
     if traces and all((x == x[:, :1]).all() for x in traces.values()):
         yield Problem("Nothing changes from draw to draw.", 0.0, "Check the model and its start.")
+    elif traces and _has_twins(list(traces.values())):
+        yield Problem("Two chains are copies of each other.", 0.0, "Give each its own seed.")
+    if gaps := [name for name, x in traces.items() if np.isnan(x).any()]:
+        yield Problem(f"Some draws of {describe_names(gaps)} are NaN.", 0.0, "Check the model.")
+    if unchecked := sorted(trees_among(posterior.samples).keys() - posterior.tree_sites):
+        finding = f"{describe_names(unchecked)} holds several trees in a draw, and is not checked."
+        yield Problem(finding, 0.0, "Diagnose each of them, as in draws[site][:, :, 0].")
     if (share := np.mean(posterior.stats.get("diverging", 0))) > _MOST_DIVERGING:
         advice = "Raise target_accept_prob, or reparameterise the model."
         yield Problem(f"NUTS diverged in {share:.0%} of the draws.", 0.0, advice)
+
+
+def _has_twins(traces: list[np.ndarray]) -> bool:
+    chains = {hash(tuple(x[chain].tobytes() for x in traces)) for chain in range(len(traces[0]))}
+    return len(chains) < len(traces[0])

@@ -10,7 +10,7 @@ from numpyro_phylo.data.alphabet import Alphabet
 from numpyro_phylo.data.encoding import Dots, check_lengths, count_sites, encode
 from numpyro_phylo.data.errors import InputError
 from numpyro_phylo.data.taxa import checked_taxa
-from numpyro_phylo.io.files import FilePath, Input, open_input, write_lines
+from numpyro_phylo.io.files import TREE_FORMATS, FilePath, Input, open_input, write_lines
 from numpyro_phylo.io.nexus import read_nexus
 from numpyro_phylo.io.phylip import read_phylip
 from numpyro_phylo.io.rows import Rows
@@ -36,7 +36,9 @@ def read_alignment(
     }
     with open_input(path, _EXPECTED) as file:
         if file.format not in readers:
-            advice = "Use read_tree or read_trees" if file.format == "Newick" else "Export FASTA"
+            advice = (
+                "Use read_tree or read_trees" if file.format in TREE_FORMATS else "Export FASTA"
+            )
             raise InputError(f"{file.source} is a {file.format} file, not {_EXPECTED}. {advice}.")
         found = readers[file.format](file)
     taxa = checked_taxa([name for name, _ in found.rows], file.source)

@@ -27,7 +27,7 @@ def parse_comment(comment: str) -> list[tuple[str, Any]]:
         fields = [("weight", "=", comment[4:-1])]
     elif comment.startswith(("[&B ", "[&E ")):  # MrBayes's "[&B IgrBrlens 0.05]".
         name, _, value = comment[4:-1].partition(" ")
-        fields = [(name, "=", value)] if value else []
+        fields = [(mrbayes_key(name), "=", value)] if value else []
     elif comment.startswith("[&") and comment.upper() not in ("[&R]", "[&U]"):
         fields = _FIELD.findall(comment, 2, len(comment) - 1)
     else:
@@ -35,21 +35,31 @@ def parse_comment(comment: str) -> list[tuple[str, Any]]:
     return [_parse_field(key.strip(), equals, value.strip()) for key, equals, value in fields]
 
 
+def mrbayes_key(name: str) -> str:
+    """Without the braces that list its partitions, which other programs could not read."""
+    return re.sub(r"[{,]", "_", name.replace("{all}", "")).replace("}", "")
+
+
+def frozen(value: Any) -> Any:
+    """Lists are held as tuples."""
+    return tuple(map(frozen, value)) if isinstance(value, list) else value
+
+
 def _parse_field(key: str, equals: str, value: str) -> tuple[str, Any]:
     key = _parse_text(key)
     if key == "label":
         return key, _parse_text(value)
-    return key, _parse_value(value) if equals else True
+    return key, parse_value(value) if equals else True
 
 
-def _parse_value(text: str) -> Any:
+def parse_value(text: str) -> Any:
     if number := _NUMBER.fullmatch(text):
         return int(text) if number[1] else float(text)
     if text in ("true", "false"):
         return text == "true"
     if text.startswith("{") and re.fullmatch(_LIST, text):
         items = _ITEM.findall(text[1:-1]) if text[1:-1].strip() else []
-        return tuple(_parse_value(item.strip()) for item in items)
+        return tuple(parse_value(item.strip()) for item in items)
     return _parse_text(text)
 
 

@@ -2,13 +2,13 @@
 
 import csv
 from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice, tee
 from typing import NamedTuple
 
 from numpyro_phylo.data.errors import InputError
-from numpyro_phylo.io.files import FilePath, open_text
 
-#: The most text in a table.
-MAX_TABLE_CHARACTERS = 200_000_000
+_LINES_TO_JUDGE_BY = 1000
 
 
 class Row(NamedTuple):
@@ -16,33 +16,23 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-def read_table_text(path: FilePath) -> tuple[str, str]:
-    """A file's name for messages, and its text."""
-    with open_text(path) as (source, text):
-        content = text.read(MAX_TABLE_CHARACTERS + 1)
-    if len(content) > MAX_TABLE_CHARACTERS:
-        raise InputError(
-            f"{source}: a table is limited to {MAX_TABLE_CHARACTERS:,} characters, and this is "
-            "longer. Keep only the rows that you need."
-        )
-    return source, content
-
-
-def split_rows(content: str, source: str) -> list[Row]:
+def split_rows(lines: Iterable[str], source: str) -> Iterator[Row]:
     """Those that are not empty."""
-    lines = content.splitlines(keepends=True)
+    ahead, lines = tee(lines)
+    head = list(islice(filter(str.strip, ahead), _LINES_TO_JUDGE_BY))
+    del ahead
     try:
-        return _rows(lines, _separator(lines[:1000]))
+        yield from _rows(lines, _separator(head))
     except csv.Error as error:
         raise InputError(f"{source}: {error}. Check that its quotes come in pairs.") from None
 
 
-def _rows(lines: list[str], separator: str) -> list[Row]:
+def _rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
     if separator == " ":
-        lines = [line.replace("\t", " ").strip() + "\n" for line in lines]
+        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows = (Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
-    return [row for row in rows if any(row.cells)]
+    return (row for row in rows if any(row.cells))
 
 
 def _separator(lines: list[str]) -> str:

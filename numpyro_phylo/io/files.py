@@ -23,6 +23,8 @@ MAX_CHARACTERS = 1_000_000_000
 #: So much of a file's name is in that of its draft.
 DRAFT_NAME_LENGTH = 40
 
+TREE_FORMATS = "NEXUS", "Newick", "RevBayes"
+
 _CHUNK = 2**20
 _FIRST_LINE = re.compile(
     r"""^[^\S\n]*+(?:
@@ -32,6 +34,7 @@ _FIRST_LINE = re.compile(
                    | CLUSTAL[ WOX]*$ )
       | (?P<PHYLIP> \d+ [ \t]+ \d+ (?:[ \t]+[A-Z]{1,2})* [ \t]*$ (?!\s*\() )  # not PAML's trees
       | (?P<Newick> (?:\[[^\]\n]*\]\s*)*+ \( (?![^\n,:(]*\)[^\n,:();]*$) )  # not "(a remark)"
+      | (?P<RevBayes> \d+ (?:\t[^\t\n(]*+)* \t\( )  # a table that ends each row with a tree
       | (?P<MEGA> \#MEGA\b )
       | (?P<Stockholm> \#\ STOCKHOLM\b )
     )""",
@@ -102,7 +105,7 @@ def holds_trees(path: FilePath) -> bool:
     """Whether a log is one of trees, and not a table."""
     with open_text(path) as (_, text):
         found = _FIRST_LINE.search(text.read(_CHUNK))
-    return found is not None and found.lastgroup in ("NEXUS", "Newick")
+    return found is not None and found.lastgroup in TREE_FORMATS
 
 
 def check_size(num_characters: int, source: str) -> None:

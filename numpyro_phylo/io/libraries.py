@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numpyro_phylo.data.taxa import checked_taxa
-from numpyro_phylo.io.annotations import parse_comment
+from numpyro_phylo.io.annotations import frozen, parse_comment, parse_value
+from numpyro_phylo.trees.clades import walk_down
 from numpyro_phylo.trees.newick import format_comment
 from numpyro_phylo.trees.tree import Tree, stack_trees
 
@@ -46,7 +47,7 @@ def from_dendropy(trees: Any) -> Tree:
     def describe(node: Any) -> _Node:
         name = node.taxon.label if node.taxon else node.label
         notes = {
-            each.name: _frozen(each.value) for each in (*node.annotations, *node.edge.annotations)
+            each.name: _typed(each.value) for each in (*node.annotations, *node.edge.annotations)
         }
         return _Node(name, node.edge.length, notes)
 
@@ -87,8 +88,13 @@ def from_biopython(trees: Any) -> Tree:
     return _read(trees.root, lambda clade: clade.clades, describe, "the Biopython tree")
 
 
-def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+def _typed(annotation: Any) -> Any:
+    """DendroPy leaves what it reads from a comment as text."""
+    value = frozen(annotation)
+    if isinstance(value, tuple):
+        return tuple(map(_typed, value))
+    number = parse_value(value) if isinstance(value, str) else None
+    return number if isinstance(number, float) else value
 
 
 def _built(tree: Tree, make: Callable[[_Node, list[Any]], Any]) -> Any:
@@ -96,11 +102,9 @@ def _built(tree: Tree, make: Callable[[_Node, list[Any]], Any]) -> Any:
     parents, lengths = tree.parent.tolist(), [*tree.branch_lengths.tolist(), math.nan]
     if len(parents) == 2:  # One branch, which is written as two.
         parents, lengths = [2, 2, -1], [lengths[0], 0 * lengths[0], math.nan]
-    children: list[list[int]] = [[] for _ in parents]
-    for node, above in enumerate(parents[:-1]):
-        children[above].append(node)
+    children, downwards = walk_down(parents)
     made: dict[int, Any] = {}
-    for node, _ in reversed(list(_downwards(len(parents) - 1, children.__getitem__))):
+    for node in reversed(downwards):
         own = {key: x[node] for key, x in tree.annotations.items() if node < tree.num_nodes}
         notes = {key: value for key, value in own.items() if value is not None}
         name = tree.taxa[node] if node < len(tree.taxa) else notes.pop("label", None)

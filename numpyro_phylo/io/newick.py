@@ -24,6 +24,7 @@ MAX_ANNOTATION_KEYS = 1_000
 # Stand-ins for quoted names and comments, whose own brackets and commas mean nothing.
 _QUOTE, _COMMENT = "\0", "\1"
 _OPEN, _CLOSE, _COMMA = b"(),"
+_CUT_LENGTH = re.compile(r":-?(?:[\d.]+[eE][-+]?)?\s*$")
 _DECIMAL_COMMA = re.compile(r":\s*-?\d+,\d+(?:[eE][-+]?\d+)?(?=\s*[,)])")
 
 
@@ -72,7 +73,8 @@ def parse_tree(text: str, source: str, translate: Callable[[list[str]], list[str
 def is_cut_short(text: str) -> bool:
     """Whether text at the end of a file stops before its tree does."""
     bare = QUOTED_OR_COMMENT.sub("", text)
-    return "[" in bare or not 0 < bare.count("(") <= bare.count(")")
+    is_open = "[" in bare or not 0 < bare.count("(") <= bare.count(")")
+    return is_open or bool(_CUT_LENGTH.search(bare[-50:]))
 
 
 def _mask(text: str, source: str) -> tuple[str, list[str], list[str]]:

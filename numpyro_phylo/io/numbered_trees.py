@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from numpyro_phylo.io.annotations import parse_comment
+from numpyro_phylo.io.annotations import mrbayes_key, parse_comment
 from numpyro_phylo.io.newick import link_pieces
 from numpyro_phylo.io.syntax import COMMENT
 from numpyro_phylo.trees.tree import Tree
@@ -19,7 +19,7 @@ _OPEN, _CLOSE, _COMMA, _END, _COLON, _BRACKET = b"(),;:]"
 # Each key, with what comes between it and its value, is replaced by one of these.
 _KEYS = bytes(range(128, 160))
 _SIGNS, _DIGITS = b"(),;:]" + _KEYS, b"0123456789.eE+-"
-_KEY = re.compile(rb"(?:\[&|,)(?!label=)([A-Za-z][\w.]*)=|\[&B (\w+) ")
+_KEY = re.compile(rb"(?:\[&|,)(?!label=)([A-Za-z][\w.]*)=|\[&B ([\w{},]+) ")
 _HEAD = re.compile(rf"(?:\s++|{COMMENT})*+")
 _AS_SPACES = bytes(ord(" ") if byte in _SIGNS else byte for byte in range(256))
 _LARGEST_LABEL = 10**7
@@ -68,7 +68,8 @@ def parse_numbered(texts: Sequence[str], table: Mapping[str, str], source: str) 
 
 
 def _parse(text: bytes, num_trees: int, table: Mapping[str, str], source: str) -> Tree:
-    keys = {x[0]: (x[1] or x[2]).decode() for x in _KEY.finditer(text, 0, text.index(b";"))}
+    in_first_tree = _KEY.finditer(text, 0, text.index(b";"))
+    keys = {x[0]: mrbayes_key((x[1] or x[2]).decode()) for x in in_first_tree}
     _require(len(set(keys.values())) == len(keys) <= len(_KEYS))
     for spelling, code in zip(keys, _KEYS, strict=False):
         text = text.replace(spelling, bytes([code]))

@@ -2,17 +2,19 @@
 
 import re
 import warnings
-from collections import Counter
-from collections.abc import Mapping
-from itertools import chain
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
 
 from numpyro_phylo.data.errors import InputError
-from numpyro_phylo.io.delimited import Row, read_table_text, split_rows
-from numpyro_phylo.io.files import FilePath, write_lines
+from numpyro_phylo.io.delimited import Row, split_rows
+from numpyro_phylo.io.files import FilePath, open_text, write_lines
 
+MAX_LOG_VALUES = 200_000_000
+
+_CELLS_AT_ONCE, _MOST_TITLE_LINES = 200_000, 1000
 _COUNTERS = re.compile(r"(?i)#?\s*(gen(eration)?|state|sample|iter(ation)?|cycle|step)s?")
 _NUMBER = re.compile(r"(?i)[-+]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)")
 
@@ -28,46 +30,72 @@ class ParameterLog(NamedTuple):
 
 def read_parameter_log(path: FilePath) -> ParameterLog:
     """Its columns of numbers. A last line that has not been ended may be cut, and is left out."""
-    source, text = read_table_text(path)
-    text, _, unfinished = text.rpartition("\n")
-    header, rows = _split_header(split_rows(text, source), source)
-    if _NUMBER.match(unfinished.strip()):
-        message = f"{source}: the last line is unfinished. Kept the {len(rows)} rows before it."
-        warnings.warn(message, stacklevel=2)
-    if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
-        raise InputError(f"{source} has two columns called {repeated[0]!r}. Rename one.")
-    columns = {}
-    for name, cells in zip(header, zip(*(row.cells for row in rows), strict=True), strict=True):
-        if name and any(map(_NUMBER.fullmatch, cells)):  # Others hold text, such as a root's place.
-            columns[name] = _numbers(cells, rows, name, source)
+    with open_text(path) as (source, text):
+        header, rows = _split_header(
+            map(_trimmed, split_rows(_lines(text, source), source)), source
+        )
+        parts: dict[int, list[np.ndarray]] = {}
+        while block := list(islice(rows, 1 + _CELLS_AT_ONCE // len(header))):
+            cells = list(zip(*(row.cells for row in block), strict=True))
+            # Other columns hold text, such as a root's place.
+            parts = parts or {i: [] for i, x in enumerate(cells) if any(map(_NUMBER.fullmatch, x))}
+            for i, numbers in parts.items():
+                numbers.append(_numbers(cells[i], block, header[i], source))
+            if block[-1].line * len(parts) > MAX_LOG_VALUES:
+                raise InputError(
+                    f"{source}: a log is limited to {MAX_LOG_VALUES:,} values. Thin it."
+                )
+    columns: dict[str, np.ndarray] = {}
+    for i in [i for i in parts if header[i]]:
+        name = f"{header[i]} (column {i + 1})" if header[i] in columns else header[i]
+        columns[name] = np.concatenate(parts.pop(i))
     states = columns.pop(header[0], None) if _COUNTERS.fullmatch(header[0]) else None
     if not columns:
         raise InputError(f"{source} has no column of parameters.")
     return ParameterLog(states, columns)
 
 
-def _split_header(rows: list[Row], source: str) -> tuple[list[str], list[Row]]:
+def _lines(text: Iterable[str], source: str) -> Iterator[str]:
+    """With comments made blank, since BEAST 2 puts its whole model in them."""
+    for line in text:
+        if line.endswith("\n"):
+            yield "\n" if line[0] in "#[`" and not _COUNTERS.fullmatch(line.split()[0]) else line
+        elif _NUMBER.match(line.strip()):
+            warnings.warn(f"{source}: the last line is unfinished, and is left out.", stacklevel=1)
+
+
+def _trimmed(row: Row) -> Row:
+    while not row.cells[-1]:  # BEAST 2 ends each line with a tab.
+        row.cells.pop()
+    return row
+
+
+def _split_header(rows: Iterator[Row], source: str) -> tuple[list[str], Iterator[Row]]:
     """The header is the last full line before the numbers start."""
+    before: list[list[str]] = []
+    for row in islice(rows, _MOST_TITLE_LINES):
+        if len(row.cells) > 1 and _NUMBER.fullmatch(row.cells[0]):
+            if headers := [cells for cells in before if len(cells) >= len(row.cells)]:
+                return headers[-1], _under(headers[-1], chain([row], rows), source)
+            break
+        before.append(row.cells)
+    if before and _COUNTERS.fullmatch(before[-1][0]) and row.cells is before[-1]:
+        raise InputError(f"{source} has no samples yet.")
+    raise InputError(
+        f"{source} is neither trees nor a log of parameters, which has a line of names such as "
+        "'state' and 'posterior', and then rows of numbers."
+    )
+
+
+def _under(header: list[str], rows: Iterable[Row], source: str) -> Iterator[Row]:
     for row in rows:
-        while not row.cells[-1]:  # BEAST 2 ends each line with a tab.
-            row.cells.pop()
-    is_data = [len(row.cells) > 1 and bool(_NUMBER.fullmatch(row.cells[0])) for row in rows]
-    first = is_data.index(True) if any(is_data) else 0
-    headers = [row.cells for row in rows[:first] if len(row.cells) >= len(rows[first].cells)]
-    if not headers:
-        raise InputError(
-            f"{source} is neither trees nor a log of parameters, which has a line of names such as "
-            "'state' and 'posterior', and then rows of numbers."
-        )
-    header = headers[-1]
-    rows = [row for row in rows[first:] if row.cells != header and row.cells[0][:1] not in "#[`"]
-    for line, cells in rows:
-        if len(cells) != len(header):
+        if len(row.cells) != len(header):
             raise InputError(
-                f"{source}, line {line}: found {len(cells)} cells under {len(header)} columns. "
-                "Complete the line, or remove it."
+                f"{source}, line {row.line}: found {len(row.cells)} cells under {len(header)} "
+                "columns. Complete the line, or remove it."
             )
-    return header, rows
+        if row.cells != header:
+            yield row
 
 
 def _numbers(cells: tuple[str, ...], rows: list[Row], name: str, source: str) -> np.ndarray:

@@ -27,7 +27,6 @@ QUOTED_OR_COMMENT = re.compile(f"({COMMENT}|{QUOTED})")
 
 _STATEMENT = re.compile(rf"""(?:[^;'"\[]++|{COMMENT}|{QUOTED}|(?<={_IN_WORD})['"])*+""")
 _COMMAND = re.compile(rf"(?:\s++|{COMMENT}|#(?i:NEXUS))*+([A-Za-z]*)")
-_WORD = re.compile(rf"{QUOTED}|[=,]|[^\s=,]+")
 
 
 class Statement(NamedTuple):
@@ -108,9 +107,9 @@ def without_comments(text: str) -> str:
     return QUOTED_OR_COMMENT.sub(blank, text) if "[" in text else text
 
 
-def words(text: str) -> list[str]:
-    """The words of a NEXUS command, quotes included. Commas and equals signs are words too."""
-    return _WORD.findall(without_comments(text))
+def words(text: str, signs: str = "=,") -> list[str]:
+    """The words of a NEXUS command, quotes included. Each of the signs is a word too."""
+    return re.findall(rf"{QUOTED}|[{signs}]|[^\s{signs}]+", without_comments(text))
 
 
 def unquote(word: str) -> str:

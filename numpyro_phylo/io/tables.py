@@ -8,8 +8,11 @@ from typing import Any
 from numpyro_phylo.data.dates import TipDates, Uncertain
 from numpyro_phylo.data.errors import InputError
 from numpyro_phylo.data.taxa import describe_names, find_taxa
-from numpyro_phylo.io.delimited import Row, read_table_text, split_rows
-from numpyro_phylo.io.files import FilePath
+from numpyro_phylo.io.delimited import Row, split_rows
+from numpyro_phylo.io.files import FilePath, open_text
+
+#: The most text in a table.
+MAX_TABLE_CHARACTERS = 200_000_000
 
 # Headers, without case or punctuation, in order of preference.
 _NAMES = "name strain taxon taxa virusname sequencename seqname samplename sample label tip id"
@@ -66,13 +69,19 @@ def _joined(year: str, *rest: str) -> str:
 
 
 def _read_rows(path: FilePath) -> tuple[str, list[Row]]:
-    source, content = read_table_text(path)
+    with open_text(path) as (source, text):
+        content = text.read(MAX_TABLE_CHARACTERS + 1)
+    if len(content) > MAX_TABLE_CHARACTERS:
+        raise InputError(
+            f"{source}: a table is limited to {MAX_TABLE_CHARACTERS:,} characters, and this is "
+            "longer. Keep only the rows that you need."
+        )
     if content.startswith(("PK\x03\x04", ">")):
         raise InputError(
             f"{source} is not a table in plain text. Save a workbook as CSV. For dates in the "
             "names of sequences, use TipDates.from_names."
         )
-    return source, split_rows(content, source)
+    return source, list(split_rows(content.splitlines(keepends=True), source))
 
 
 def _plain(label: str) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 
 from numpyro_phylo.data.errors import InputError
 from numpyro_phylo.data.taxa import match_taxa
-from numpyro_phylo.io.files import FilePath, Input, open_input, sniff, write_lines
+from numpyro_phylo.io.files import TREE_FORMATS, FilePath, Input, open_input, sniff, write_lines
 from numpyro_phylo.io.newick import is_cut_short, parse_tree
 from numpyro_phylo.io.numbered_trees import parse_numbered
 from numpyro_phylo.io.syntax import COMMENT, QUOTED, statements, unquote, without_comments, words
@@ -49,11 +49,17 @@ def read_trees(path: FilePath) -> Tree:
 
     A log that stops in the middle of a tree gives its complete trees, with a warning.
     """
-    return read_tree_log(path)[0]
+    return read_tree_log(path).trees
 
 
-def read_tree_log(path: FilePath) -> tuple[Tree, np.ndarray | None]:
-    """The trees, and their steps in the chain if all have names such as "gen.100"."""
+class TreeLog(NamedTuple):
+    trees: Tree
+    states: np.ndarray | None  # Their steps in the chain, if all have names such as "gen.100".
+    is_marked_unrooted: bool
+
+
+def read_tree_log(path: FilePath, unwanted: Iterable[str] = ()) -> TreeLog:
+    """Without the annotations that have the `unwanted` keys."""
     parts: list[Tree] = []
     steps: list[int | None] = []
     keys: set[str] = set()
@@ -67,6 +73,8 @@ def read_tree_log(path: FilePath) -> tuple[Tree, np.ndarray | None]:
                 if part.taxa != first.taxa:
                     match_taxa(first.taxa, first.source, part.taxa, part.source)
                 part.taxa = first.taxa  # One copy of the names serves every tree.
+                for key in unwanted:
+                    part.annotations.pop(key, None)
                 parts.append(part)
                 keys.update(part.annotations)
                 num_nodes = max(num_nodes, part.num_nodes)
@@ -78,7 +86,8 @@ def read_tree_log(path: FilePath) -> tuple[Tree, np.ndarray | None]:
                 )
     batch = stack_trees(parts)
     batch.source = file.source
-    return batch, None if None in steps else np.array(steps)
+    is_marked = "[&U]" in texts[0].partition("(")[0].upper()
+    return TreeLog(batch, None if None in steps else np.array(steps), is_marked)
 
 
 def write_trees(trees: Tree | Iterable[Tree], path: FilePath) -> None:
@@ -127,7 +136,7 @@ def _blocks(entries: Iterator[_Entry]) -> Iterator[list[_Entry]]:
 
 def _entries(file: Input) -> Iterator[_Entry]:
     """The trees of a file, of which there is at least one."""
-    if file.format not in ("Newick", "NEXUS"):
+    if file.format not in TREE_FORMATS:
         raise InputError(
             f"{file.source} is a {file.format} alignment, not {_EXPECTED}. Use read_alignment."
         )
@@ -144,6 +153,8 @@ def _entries(file: Input) -> Iterator[_Entry]:
         command, rest = statement.command(file.source) if file.format == "NEXUS" else ("", "")
         if file.format == "Newick":
             text = statement.text
+        elif file.format == "RevBayes":
+            rest, text = f"state{statement.text.lstrip()}", statement.text.rpartition("\t")[2]
         elif command in ("tree", "utree"):
             text = _tree_text(rest)
         else:
@@ -186,7 +197,7 @@ def _numbered(taxa: list[str]) -> dict[str, str]:
 
 def _translate_table(text: str, place: str) -> dict[str, str]:
     table: dict[str, str] = {}
-    for is_comma, group in groupby(words(text), ",".__eq__):
+    for is_comma, group in groupby(words(text, signs=","), ",".__eq__):
         if is_comma:
             continue
         entry = list(map(unquote, group))

@@ -109,7 +109,7 @@ def _binary(tree: Tree, site: Site) -> Tree:
         return unrooted(tree, binary=True)
     if isinstance(tree, TimeTree):
         return prior.conform(tree)
-    return Tree(*rooted_binary(tree), tree.taxa)
+    return rooted_binary(tree)
 
 
 def _own_tree(rng_key: Array, clues: Clues, per_length: Any, number: Array) -> Tree:

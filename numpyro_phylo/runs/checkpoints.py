@@ -45,7 +45,7 @@ class Checkpoint:
         """The old file is replaced only once the new one is whole."""
         import xarray
 
-        posterior = progress.posterior()
+        posterior = progress.posterior(self._model)
         trees = trees_among(posterior.samples)
         arrays = {name: x for name, x in posterior.samples.items() if name not in trees}
         attrs = self._identity | {name: getattr(progress, name) for name in _COUNTS}

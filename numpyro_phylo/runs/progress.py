@@ -70,8 +70,9 @@ class Progress(NamedTuple):
     def past_check(self) -> "Progress":
         return self._replace(next_check=int(self.done * _CHECK_GROWTH))
 
-    def posterior(self) -> Posterior:
-        return Posterior(*swapped(joined(*self.parts)))
+    def posterior(self, model: Model) -> Posterior:
+        samples, stats = swapped(joined(*self.parts))
+        return Posterior(samples, stats, model)
 
 
 def swapped(draws: Any) -> Any:

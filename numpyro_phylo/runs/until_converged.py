@@ -104,7 +104,7 @@ def run_until_converged(
         states = [first, *(chains.init(random.fold_in(rng_key, i)) for i in others)]
         progress = Progress(states, [], -num_warmup)
 
-    with closing(_Runner(chains, progress, file, num_warmup, progress_bar)) as runner:
+    with closing(_Runner(chains, bound, progress, file, num_warmup, progress_bar)) as runner:
         posterior, verdict, reason = runner.run(targets, started + time_limit)
     return Run(
         posterior.samples,
@@ -124,13 +124,14 @@ class _Runner:
     def __init__(
         self,
         chains: Chains,
+        model: Model,
         progress: Progress,
         file: Checkpoint | None,
         num_warmup: int,
         is_shown: bool,
     ) -> None:
         self.progress, self._chains, self._file = progress, chains, file
-        self._num_warmup, self._is_shown = num_warmup, is_shown
+        self._model, self._num_warmup, self._is_shown = model, num_warmup, is_shown
         self._pool, self._next_save = ThreadPoolExecutor(num_cores()), -math.inf
         # In a thread of its own, Ctrl-C cannot land inside HDF5, which would not save again.
         self._saver, self._last_said = ThreadPoolExecutor(1), time.monotonic()
@@ -144,7 +145,7 @@ class _Runner:
         try:
             for _ in self._checks(deadline):
                 self.progress = self.progress.thinned(_most_draws(targets, self.progress))
-                posterior, verdict = _judged(self.progress, targets)
+                posterior, verdict = _judged(self.progress.posterior(self._model), targets)
                 self._say(f"{self.progress.done:>7,} iterations. {'; '.join(verdict.figures)}")
                 if not verdict.shortfall:
                     self._save()
@@ -154,7 +155,7 @@ class _Runner:
             self._save()
             raise
         self._save()
-        return *_judged(self.progress, targets), "time limit"
+        return *_judged(self.progress.posterior(self._model), targets), "time limit"
 
     def close(self) -> None:
         self._bar.close()
@@ -206,9 +207,9 @@ def _most_draws(targets: Targets, progress: Progress) -> float:
     return max(in_all / len(progress.states), 2.5 / targets.max_sdsf**2, 1000)
 
 
-def _judged(progress: Progress, targets: Targets) -> tuple[Posterior, Verdict]:
+def _judged(posterior: Posterior, targets: Targets) -> tuple[Posterior, Verdict]:
     """All the draws or, if warm-up was too short and that does better, their later half."""
-    verdict = diagnose(posterior := progress.posterior(), targets)
+    verdict = diagnose(posterior, targets)
     if verdict.parameters is not None and (verdict.parameters["r_hat"] >= targets.r_hat).any():
         later_verdict = diagnose(later := posterior.without(0.5), targets)
         if later_verdict.shortfall < verdict.shortfall:

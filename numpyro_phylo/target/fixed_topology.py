@@ -99,7 +99,7 @@ class _HeightsOfTopology(Distribution):
     support = constraints.real_vector
 
     def __init__(self, prior: TimeTreeDistribution, topology: Tree) -> None:
-        self.prior, self.parent = prior, rooted_binary(topology)[0]
+        self.prior, self.parent = prior, rooted_binary(topology).parent
         if not topology.has_root:
             raise InputError(
                 f"{topology.source} has over two branches at its top, as an unrooted tree does. "

@@ -66,6 +66,18 @@ def depths(parent: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return sums
 
 
+def walk_down(parents: list[int]) -> tuple[list[list[int]], list[int]]:
+    """Of one tree: each node's children, and the nodes in an order with parents first."""
+    children: list[list[int]] = [[] for _ in parents]
+    for node, above in enumerate(parents[:-1]):
+        if above >= 0:
+            children[above].append(node)
+    downwards = [len(parents) - 1]
+    for node in downwards:
+        downwards += children[node]
+    return children, downwards
+
+
 def chunks(num_trees: int, num_nodes: int) -> Iterator[slice]:
     """Few enough trees at a time to stay in the cache."""
     step = max(_NODES_AT_ONCE // num_nodes, 64)

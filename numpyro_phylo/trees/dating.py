@@ -7,7 +7,7 @@ import numpy as np
 
 from numpyro_phylo.data.dates import TipDates
 from numpyro_phylo.data.errors import InputError
-from numpyro_phylo.trees.clades import depths
+from numpyro_phylo.trees.clades import depths, walk_down
 from numpyro_phylo.trees.time_tree import TimeTree
 from numpyro_phylo.trees.tree import Tree, stack_trees
 
@@ -39,13 +39,11 @@ def dated(tree: Tree, dates: TipDates | None = None) -> TimeTree:
 
 
 def _binary(trees: Tree) -> Tree:
-    """Binary trees keep their node numbers, and so their annotations."""
+    """Binary trees keep their node numbers."""
     flat, num_taxa = stack_trees(trees), len(trees.taxa)
     pairs = np.repeat(np.arange(num_taxa, trees.num_nodes), 2)
     if not (len(pairs) == trees.num_branches and (np.sort(flat.parent[:, :-1]) == pairs).all()):
-        flat = stack_trees(
-            Tree(*rooted_binary(each), each.taxa, None, each.source) for each in flat
-        )
+        flat = stack_trees(map(rooted_binary, flat))
     return flat.with_batch_shape(*trees.batch_shape)
 
 
@@ -60,18 +58,12 @@ def tip_dates_of(tree: Tree) -> TipDates:
     return TipDates(tree.taxa, dates, source=tree.source, present=own.present)
 
 
-def rooted_binary(tree: Tree) -> tuple[np.ndarray, np.ndarray]:
-    """Parents and lengths, with polytomies resolved. Children come before their parents."""
+def rooted_binary(tree: Tree) -> Tree:
+    """With polytomies resolved. Children come before their parents."""
     num_taxa, old_lengths = len(tree.taxa), np.asarray(tree.branch_lengths).tolist()
     if tree.num_nodes == 2 or num_taxa < 2:
         raise InputError(f"{tree.source} must have a root and at least two taxa.")
-    children: list[list[int]] = [[] for _ in range(tree.num_nodes)]
-    for node, above in enumerate(np.asarray(tree.parent).tolist()):
-        if above >= 0:
-            children[above].append(node)
-    downwards = [tree.num_nodes - 1]
-    for node in downwards:
-        downwards += children[node]
+    children, downwards = walk_down(np.asarray(tree.parent).tolist())
 
     size, new, joint = 2 * num_taxa - 1, list(range(tree.num_nodes)), num_taxa
     parent, lengths = np.full(size, -1, np.int32), np.zeros(size)
@@ -83,7 +75,11 @@ def rooted_binary(tree: Tree) -> tuple[np.ndarray, np.ndarray]:
             waiting.append(joint)
             joint += 1
         new[node] = waiting[0]
-    return parent, lengths[:-1]
+    kept = [node for node in downwards if len(children[node]) != 1]
+    annotations = {key: np.full(size, None) for key in tree.annotations}
+    for key, values in tree.annotations.items():
+        annotations[key][np.array(new)[kept]] = values[kept]
+    return Tree(parent, lengths[:-1], tree.taxa, annotations, tree.source)
 
 
 def _checked(tree: Tree) -> np.ndarray:

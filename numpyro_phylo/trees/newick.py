@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from numpyro_phylo.data.errors import InputError
+from numpyro_phylo.trees.clades import walk_down
 
 # Other programs read a bare underscore as a space, and most punctuation as the end of a name.
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9.]+")
@@ -66,13 +67,7 @@ def quote_name(name: str) -> str:
 
 def _ordered_children(parents: list[int], num_taxa: int) -> list[list[int]]:
     """Children by their first tip, unless that could renumber inner nodes when they are read."""
-    children: list[list[int]] = [[] for _ in parents]
-    for node, above in enumerate(parents[:-1]):
-        if above >= 0:
-            children[above].append(node)
-    downwards = [len(parents) - 1]
-    for node in downwards:
-        downwards += children[node]
+    children, downwards = walk_down(parents)
     tips = sorted(node for node in downwards if not children[node])
     if tips != list(range(num_taxa)):
         raise ValueError(f"The parent array is not a tree on {num_taxa} taxa.")

@@ -18,6 +18,8 @@ from numpyro_phylo.trees.traversal import reduce_subtrees, sum_paths
 from numpyro_phylo.trees.tree import Tree
 
 _SHARES = np.linspace(0, 1, 101)
+# How the keys start that describe a rooted tree's branch, and not the node below it.
+_OF_BRANCHES = "label", "posterior", "prob", "length", "rate"
 
 #: A branch, by the node below it, and how much of its length lies below the root.
 _Place = tuple[int, float]
@@ -127,11 +129,19 @@ def clock_misfits(parent: Array, lengths: Array, dates: Array, share: Any) -> Ar
 
 
 def _with_annotations_of(old: Tree, new: Tree) -> Tree:
-    splits, num_taxa = Splits(old), len(old.taxa)
-    of_branch = splits.of_tree(new)
-    (sources,) = splits.branches(np.arange(len(splits.sizes)))
-    (inner,) = np.nonzero(~splits.is_trivial[of_branch])
+    """A clade keeps all of its own. One that is new takes those of the branch above it."""
+    was, now = (Clades.of(np.asarray(x.parent)[None], len(old.taxa)).keys[0, 0] for x in (old, new))
+    nodes = {key: node for node, key in enumerate(was.tolist())}
+    same, opposite = (
+        np.array([nodes.get(x, -1) for x in each.tolist()]) for each in (now, now ^ now[-1])
+    )
+    opposite[: len(old.taxa)] = opposite[opposite < len(old.taxa)] = -1  # Tips share nothing.
+    if (same < 0).any():
+        same[-1] = -1  # This is another root.
     for key, values in old.annotations.items():
-        new.annotations[key] = moved = np.full(new.num_nodes, None)
-        moved[:num_taxa], moved[inner] = values[:num_taxa], values[sources[of_branch[inner]]]
+        padded = np.append(values, np.array(None))
+        new.annotations[key] = found = padded[same]
+        if not old.has_root or key.startswith(_OF_BRANCHES):
+            (lacking,) = np.nonzero([x is None for x in found])
+            found[lacking] = padded[opposite[lacking]]
     return new

@@ -7,9 +7,9 @@ from tests.dated_trees import wobbling_trees
 HEAD = "#NEXUS\n[ID: 1]\nbegin trees;\n translate 1 a, 2 b, 3 c;\n"
 
 
-def mrbayes(stem, steps, tree="(1:{},2:1.0,3:1.0)"):
+def mrbayes(stem, steps, tree="[&U] (1:{},2:1.0,3:1.0)"):
     """Each value and each first branch is the number of its step."""
-    trees = "".join(f" tree gen.{i} = [&U] {tree.format(float(i))};\n" for i in steps)
+    trees = "".join(f" tree gen.{i} = {tree.format(float(i))};\n" for i in steps)
     stem.with_suffix(".t").write_text(HEAD + trees)
     stem.with_suffix(".p").write_text(
         "[ID: 1]\nGen\tTL\n" + "".join(f"{i}\t{i:e}\n" for i in steps)
@@ -31,7 +31,7 @@ def test_logs_find_their_partners_and_drop_their_burn_in(tmp_path):
     assert phylo.read_logs(one, burn_in=8).shape == (1, 1)
 
 
-@pytest.mark.filterwarnings("ignore:.*(incomplete|unfinished)")
+@pytest.mark.filterwarnings("ignore:.*(incomplete|unfinished|left out)")
 @pytest.mark.parametrize("suffix", [".t", ".p"])
 def test_a_log_cut_at_any_byte_gives_only_whole_samples(tmp_path, suffix):
     path = mrbayes(tmp_path / "x", [100, 200, 300]).with_suffix(suffix)
@@ -64,9 +64,24 @@ def test_beast_logs_are_matched_by_step_and_dated(tmp_path):
 
 
 def test_mrbayes_clock_trees_are_in_units_of_time(tmp_path):
-    tree = "[&clockrate=0.5] ((1:1.0[&B Igr 0.25],2:1.0):1.0,3:2.0)"
+    tree = "[&R] [&clockrate=0.5] ((1:1.0[&B Igr{{all}} 0.25],2:1.0):1.0,3:2.0)"
     trees = phylo.read_logs(mrbayes(tmp_path / "x", [0], tree), 0).trees
     assert (trees.root_height, trees.annotations["Igr"][0, 0, 0]) == (4, 0.25)
+    again = phylo.read_logs(phylo.write_logs(trees, tmp_path / "ours"), 0)
+    assert again.trees.root_height == 4
+
+
+def test_trees_marked_as_unrooted_are_not_dated(tmp_path):
+    path = mrbayes(tmp_path / "x", [0], "[&U] ((1:1.0,2:1.0):1.0,3:2.0)")
+    assert not isinstance(phylo.read_logs(path, 0).trees, phylo.TimeTree)
+
+
+def test_revbayes_tables_of_trees(tmp_path):
+    rows = (f"{i}\t-1.5\t(a[&index=1]:{i}.5,b:1,c:1)[&index=4]:0;\n" for i in (0, 10, 20))
+    (tmp_path / "x.trees").write_text("Iteration\tPosterior\tpsi\n" + "".join(rows))
+    (tmp_path / "x.log").write_text("Iteration\tx\n0\t1\n20\t3\n")
+    run = phylo.read_logs(tmp_path / "x.log", 0)
+    assert (run["x"].tolist(), run.trees.total_length.tolist()) == ([[1, 3]], [[2.5, 22.5]])
 
 
 @pytest.mark.parametrize(
@@ -75,6 +90,7 @@ def test_mrbayes_clock_trees_are_in_units_of_time(tmp_path):
         "My run\n\nstate;x\n0;0,5\n\n1;1,5\n",
         "x,y\r\n.5,1\r\nx,y\r\n1.5,1\r\n",
         "Gen x\n0 5E-1\n1 1.5\n",
+        pytest.param("#t=1,\n" * 2000 + "Sample\tx\tx\t\n0\t.5\t1\t\n1\t1.5\t1\t\n", id="BEAST 2"),
     ],
 )
 def test_a_table_as_people_save_it(tmp_path, text):
@@ -90,7 +106,7 @@ def test_a_table_as_people_save_it(tmp_path, text):
         ("Gen\tTL\n0\t1\n1\t1\n0\t1\n", "start again"),
         ("Gen\tTL\n7\t1\n", "no step in common"),
         ("Gen\tLnL\n0\t1\n1\t1\n", "column 'LnL', 'TL'"),
-        ("Gen\tTL\tTL\n0\t1\t1\n", "two columns"),
+        ("Gen\tTL\n", "no samples yet"),
         ("TL\tx\n" + "1\t1\n" * 9, "equally often"),
         (">a\nACGT\n", "neither trees nor"),
         ("", "neither trees nor"),
@@ -111,4 +127,5 @@ def test_written_logs_read_back(tmp_path):
     run = phylo.read_logs(phylo.write_logs(samples, tmp_path / "run"), 0)
     np.testing.assert_array_equal(run["_=a_b[1]"], samples["=a b"][..., 1])
     assert phylo.branch_score(run.trees, samples["tree"]).max() < 1e-12
+    assert "tree_distance" not in run.samples
     assert (tmp_path / "run2.log").read_text().startswith("state\t")

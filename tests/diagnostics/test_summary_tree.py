@@ -81,3 +81,15 @@ def test_a_named_clade():
     heights = np.where(is_cherry, trees.heights[:, 3], trees.root_height)
     assert (found.height.lower, found.height.upper) == shortest_interval(heights)
     assert found.date.mean == pytest.approx(2000 - heights.mean())
+
+
+def test_traits_stay_with_their_ancestors():
+    tree = phylo.parse_newick('(a[&at="UK"]:2,((b:1,c:1)[&at="BC"]:1,d:1,e:1)[&at="US"]:1);')
+    found = phylo.summary_tree([tree, tree])
+    places = {
+        "".join(sorted(x)): found.annotations["at"][i] for x, i in reference.clades(found).items()
+    }
+    assert (places["a"], places["bc"], places["bcde"]) == ("UK", "BC", "US")
+    assert phylo.summary_tree(tree, rooted=False).annotations["at"][0] == "UK"
+    dated = phylo.dated(tree)
+    assert dated.annotations["at"][reference.clades(dated)[frozenset("bcde")]] == "US"

@@ -107,7 +107,7 @@ def test_chains_add_up_and_one_that_stays_put_counts_once(method):
         ((QUARTETS,), r"at least 7 draws, found \(3,\)"),
         ((QUARTETS[0],), r"found \(\)"),
         ((QUARTETS[np.zeros((2, 2, 9), int)],), r"\(chains, draws\)"),
-        (([QUARTETS] * 9,), "If those are chains"),
+        (([QUARTETS] * 9,), "found \\(9, 3\\)"),
         ((QUARTETS, "bulk"), "method must be"),
     ],
 )

@@ -1,4 +1,6 @@
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
 from numpyro.diagnostics import split_gelman_rubin
 from scipy import stats
@@ -74,7 +76,9 @@ def test_passes_a_posterior_that_sits_on_one_tree(visits):
         (chains(0.0, 1000), {"x": noise(2, 1000) + np.c_[[0, 1]]}, "differ or drift in 'x'"),
         (chains(0.0, 1000), {"x": noise(2, 100).repeat(10, 1)}, "too few independent draws of 'x'"),
         (chains(0.0, 1000), {"x": np.ones((2, 1000)).cumsum(0)}, "differ or drift in 'x'"),
-        (chains(0.0, 1000), {"x": noise(2, 1000) * np.c_[[1, np.nan]]}, "'x'"),
+        (chains(0.0, 1000), {"x": noise(2, 1000) * np.c_[[1, np.nan]]}, "'x' are NaN"),
+        (chains(0.0, 1000)[[0, 0]], {"x": noise(1, 1000)[[0, 0]]}, "copies"),
+        (chains(0.0, 1000), {"two": QUARTETS[np.zeros((2, 1000, 2), int)]}, "not checked"),
         (chains(0.0, 9000, num_chains=1), {}, "only one chain.* at least two"),
         (chains(0.0, 5), {}, "only 5 draws"),
         (np.zeros((2, 1000), int), {"x": np.ones((2, 1000))}, "Nothing changes"),
@@ -110,10 +114,32 @@ def test_many_divergences_fail_a_run_that_no_length_would_cure():
         assert "diverged" in str(verdict)
 
 
+def test_columns_that_say_nothing_do_not_fail_a_run():
+    rare = np.zeros((2, 1000))
+    rare[0, :6] = 1
+    columns = {"rare": rare, "none": rare * np.nan, "one": np.ones((2, 1000)) + np.c_[[0, 2e-16]]}
+    assert phylo.diagnose(columns | {"x": noise(2, 1000)})
+
+
+def test_a_list_of_chains_is_not_one_chain():
+    stuck = [QUARTETS[np.full(100, i)] for i in (0, 1, 0, 1)]
+    assert phylo.tree_diagnostics(stuck).asdsf == pytest.approx(3**-0.5)
+    with pytest.raises(ValueError, match="chains of one length"):
+        phylo.diagnose([stuck[0], stuck[1][:50]])
+
+
 def test_chains_may_number_their_inner_nodes_differently():
     trees = wobbling_trees(np.random.default_rng(0), 2000, 6, noise=0.0).with_batch_shape(2, 1000)
     rates = noise(2, 1000, 10) + np.arange(10)
     rates[1, :, 6:] = rates[1, :, :5:-1]
-    assert phylo.diagnose({"tree": trees, "rates": rates})
+    of_a_clock = {"tree": trees, "rates": rates, "rates_deviations": rates}
+    assert phylo.diagnose(of_a_clock)
+
+    def model(by_branch):
+        numpyro.sample("rates", dist.Normal().expand([10]), infer={"by_branch": by_branch})
+
+    own = phylo.Posterior({"tree": trees, "rates": rates})
+    assert phylo.diagnose(own.with_model(model, True))
+    assert not phylo.diagnose(own.with_model(model, False))
     rates[1, :, 6:] += 1
-    assert not phylo.diagnose({"tree": trees, "rates": rates})
+    assert not phylo.diagnose(of_a_clock)

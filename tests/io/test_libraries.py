@@ -37,6 +37,11 @@ def test_agrees_with_their_own_readers():
     ):
         assert described(found) == described(ours)
         assert phylo.branch_score(found, ours) == 0
+    theirs = dendropy.Tree.get(data="(a[&rate=1.5,id=007],b,c);", schema="newick")
+    assert [x[0] for _, x in sorted(phylo.from_dendropy(theirs).annotations.items())] == [
+        "007",
+        1.5,
+    ]
     assert phylo.to_biopython(ours).distance("wren", "owl") == 17
     assert phylo.to_biopython(ours).common_ancestor("jay", "owl").confidence == 0.5
     assert phylo.to_dendropy(ours).find_node_with_taxon_label("owl").distance_from_root() == 13

@@ -5,7 +5,7 @@ import pytest
 
 import numpyro_phylo as phylo
 from numpyro_phylo import InputError
-from numpyro_phylo.io import delimited
+from numpyro_phylo.io import tables
 
 CLEAN = phylo.TipDates.from_mapping({"007": "2020-03-15", "NA": "2019.5", "a|b": "2018"})
 
@@ -62,7 +62,7 @@ def test_faults_are_named(saved, text, options, message):
 
 
 def test_a_table_past_the_limit_is_refused(saved, monkeypatch):
-    monkeypatch.setattr(delimited, "MAX_TABLE_CHARACTERS", 12)
+    monkeypatch.setattr(tables, "MAX_TABLE_CHARACTERS", 12)
     with pytest.raises(InputError, match="limited to 12"):
         phylo.read_dates(saved("name,date\na,2020\n"))
 

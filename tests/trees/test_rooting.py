@@ -48,6 +48,16 @@ def test_an_outgroup_is_one_side_of_the_root(seed, flip):
     assert {side, rest} <= reference.clades(phylo.rooted(tree, rest if flip else side)).keys()
 
 
+def test_what_describes_a_node_stays_with_its_clade():
+    text = "((a:1.0,b:1.0)95[&age=1]:3.0,(c:3.0,d:3.0)[&age=3]:1.0)[&age=4];"
+    tree = phylo.parse_newick(text)
+    assert "[&age=1]:3.0" in phylo.rooted(tree).to_newick()
+    found = phylo.rooted(tree, ["a"])
+    node = reference.clades(found)[frozenset("cd")]
+    assert [x for x in found.annotations["age"] if x] == [found.annotations["age"][node]] == [3]
+    assert found.annotations["label"][node] == "95"
+
+
 def test_dates_find_the_root_of_a_clock_tree():
     tree = phylo.parse_newick("((a:1,b:3):1,((c:2,d:5):1,e:1):3);")
     dates = phylo.TipDates(list("abcde"), 2000 + 10 * np.array([2, 4, 6, 9, 4]))
