@@ -153,7 +153,7 @@ def measures(data, folder, seconds):
 def print_table(header, rows):
     if rows:
         lines = [header, ["---"] * len(header), *rows]
-        print("\n".join("| " + " | ".join(line) + " |" for line in lines), end="\n\n")
+        print("\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines), end="\n\n")
 
 
 def error(found):

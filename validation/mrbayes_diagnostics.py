@@ -68,7 +68,7 @@ def lengths_by_split(tree):
 def differences_from_sumt(folder, run):
     """The number of splits, and the largest difference in each thing that `sumt` prints."""
     parts, theirs = (
-        pd.read_csv(folder / f"run.nex.{x}", sep="\t", skiprows=1, index_col="ID")
+        pd.read_csv(folder / f"run.nex.{x}", sep=r"\s+", skiprows=1, index_col="ID")
         for x in ("parts", "tstat")
     )
     theirs.index = [
@@ -90,7 +90,7 @@ def differences_from_sumt(folder, run):
     assert mine.keys() == consensus.keys()
     return len(ours), [
         abs(ours["frequency"] - theirs["Probability(=s)"].reindex(ours.index)).max(),
-        abs(ours["sd"] - theirs["Sdev(s)"].reindex(ours.index)).max(),
+        abs(ours["sd"] - theirs["Stddev(s)"].reindex(ours.index)).max(),
         max(abs(checks.asdsf - average), abs(checks.max_sdsf - largest)),
         max(abs(mine[split] - consensus[split]) for split in mine),
     ]

@@ -22,7 +22,7 @@ from numpyro_phylo.trees.time_tree import TimeTree
 from numpyro_phylo.trees.tree import Tree
 
 _MOST_PARAMETERS, _MOST_SPLITS, _MOST_NAMES, _NUM_TRACES = 40, 10, 6, 3
-_UNUSUAL = 0.01
+_LONGEST_VECTOR, _UNUSUAL = 6, 0.01
 
 
 class Report(NamedTuple):
@@ -72,13 +72,13 @@ class Report(NamedTuple):
         if found is None or not len(found):
             return
         slowest, caption = found["ess"].sort_values().index, "Intervals are the shortest with 95%."
-        if len(found) > _MOST_PARAMETERS:
-            # A vector's many entries must not crowd out the single numbers.
-            order = np.argsort(slowest.str.endswith("]"), kind="stable")[:_MOST_PARAMETERS]
-            caption += f" These are {_MOST_PARAMETERS} of {len(found):,}, by lowest ESS."
-            found = found[
-                found.index.isin([*slowest[order][:-_NUM_TRACES], *slowest[:_NUM_TRACES]])
-            ]
+        # A long vector's entries must not crowd out the rest.
+        sites = slowest.str.partition("[").get_level_values(0)
+        short = slowest[sites.map(sites.value_counts()) <= _LONGEST_VECTOR]
+        is_shown = found.index.isin([*short[:_MOST_PARAMETERS], *slowest[:_NUM_TRACES]])
+        if not is_shown.all():
+            caption += f" These are {is_shown.sum()} of {len(found):,}, and include the slowest."
+        found = found[is_shown]
         rows = [
             (
                 name,

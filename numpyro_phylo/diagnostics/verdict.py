@@ -90,9 +90,9 @@ class Verdict:
     @property
     def advice(self) -> list[str]:
         advice = [problem.advice for problem in self.problems if problem.advice]
-        if self.shortfall > _LONGEST_FORECAST:
+        if self.shortfall > _LONGEST_FORECAST and not advice:
             advice.append("Run far longer. If the traces drift at first, drop more of their start.")
-        elif self.shortfall:
+        elif 0 < self.shortfall <= _LONGEST_FORECAST:
             advice.append(f"Run about {max(math.ceil(self.shortfall), 2)} times as long.")
         return list(dict.fromkeys(advice))
 

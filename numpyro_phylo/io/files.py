@@ -34,7 +34,7 @@ _FIRST_LINE = re.compile(
                    | CLUSTAL[ WOX]*$ )
       | (?P<PHYLIP> \d+ [ \t]+ \d+ (?:[ \t]+[A-Z]{1,2})* [ \t]*$ (?!\s*\() )  # not PAML's trees
       | (?P<Newick> (?:\[[^\]\n]*\]\s*)*+ \( (?![^\n,:(]*\)[^\n,:();]*$) )  # not "(a remark)"
-      | (?P<RevBayes> \d+ (?:\t[^\t\n(]*+)* \t\( )  # a table that ends each row with a tree
+      | (?P<RevBayes> Iteration \t .* \n\s*+ .* \) .* ; )  # a table that ends in a column of trees
       | (?P<MEGA> \#MEGA\b )
       | (?P<Stockholm> \#\ STOCKHOLM\b )
     )""",

@@ -20,7 +20,7 @@ _NUMBER = re.compile(r"(?i)[-+]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?|nan|inf
 
 
 class ParameterLog(NamedTuple):
-    states: np.ndarray | None  # The number of each row's step, if the first column counts them.
+    states: np.ndarray | None  # The number of each row's step, if a column counts them.
     columns: dict[str, np.ndarray]
 
     @property
@@ -37,8 +37,7 @@ def read_parameter_log(path: FilePath) -> ParameterLog:
         parts: dict[int, list[np.ndarray]] = {}
         while block := list(islice(rows, 1 + _CELLS_AT_ONCE // len(header))):
             cells = list(zip(*(row.cells for row in block), strict=True))
-            # Other columns hold text, such as a root's place.
-            parts = parts or {i: [] for i, x in enumerate(cells) if any(map(_NUMBER.fullmatch, x))}
+            parts = parts or {i: [] for i in _numeric_columns(header, cells, source)}
             for i, numbers in parts.items():
                 numbers.append(_numbers(cells[i], block, header[i], source))
             if block[-1].line * len(parts) > MAX_LOG_VALUES:
@@ -49,7 +48,9 @@ def read_parameter_log(path: FilePath) -> ParameterLog:
     for i in [i for i in parts if header[i]]:
         name = f"{header[i]} (column {i + 1})" if header[i] in columns else header[i]
         columns[name] = np.concatenate(parts.pop(i))
-    states = columns.pop(header[0], None) if _COUNTERS.fullmatch(header[0]) else None
+    counters = (x for x in columns if _COUNTERS.fullmatch(x))
+    counter = next((x for x in counters if x == header[0] or (np.diff(columns[x]) > 0).all()), "")
+    states = columns.pop(counter, None)
     if not columns:
         raise InputError(f"{source} has no column of parameters.")
     return ParameterLog(states, columns)
@@ -71,15 +72,15 @@ def _trimmed(row: Row) -> Row:
 
 
 def _split_header(rows: Iterator[Row], source: str) -> tuple[list[str], Iterator[Row]]:
-    """The header is the last full line before the numbers start."""
+    """The header is the full line before the numbers that names the steps, or else the last."""
     before: list[list[str]] = []
     for row in islice(rows, _MOST_TITLE_LINES):
-        if len(row.cells) > 1 and _NUMBER.fullmatch(row.cells[0]):
-            if headers := [cells for cells in before if len(cells) >= len(row.cells)]:
-                return headers[-1], _under(headers[-1], chain([row], rows), source)
-            break
-        before.append(row.cells)
-    if before and _COUNTERS.fullmatch(before[-1][0]) and row.cells is before[-1]:
+        if not (len(row.cells) > 1 and any(map(_NUMBER.fullmatch, row.cells))):
+            before.append(row.cells)
+        elif headers := [cells for cells in before if len(cells) >= len(row.cells)]:
+            header = next((x for x in headers if _COUNTERS.fullmatch(x[0])), headers[-1])
+            return header, _under(header, chain([row], rows), source)
+    if before and _COUNTERS.fullmatch(before[-1][0]):
         raise InputError(f"{source} has no samples yet.")
     raise InputError(
         f"{source} is neither trees nor a log of parameters, which has a line of names such as "
@@ -96,6 +97,15 @@ def _under(header: list[str], rows: Iterable[Row], source: str) -> Iterator[Row]
             )
         if row.cells != header:
             yield row
+
+
+def _numeric_columns(header: list[str], cells: list[tuple[str, ...]], source: str) -> list[int]:
+    """Others hold text, such as a root's place."""
+    for name, column in zip(header, cells, strict=True):
+        if column[-1].endswith(";"):
+            advice = "They are read only as RevBayes writes them: last in a row, and after a tab."
+            warnings.warn(f"{source}: the trees in {name!r} are left out. {advice}", stacklevel=1)
+    return [i for i, column in enumerate(cells) if any(map(_NUMBER.fullmatch, column))]
 
 
 def _numbers(cells: tuple[str, ...], rows: list[Row], name: str, source: str) -> np.ndarray:

@@ -154,7 +154,8 @@ def _entries(file: Input) -> Iterator[_Entry]:
         if file.format == "Newick":
             text = statement.text
         elif file.format == "RevBayes":
-            rest, text = f"state{statement.text.lstrip()}", statement.text.rpartition("\t")[2]
+            row = statement.text.strip().rpartition("\n")[2]
+            rest, text = f"state{row}", row.rpartition("\t")[2]
         elif command in ("tree", "utree"):
             text = _tree_text(rest)
         else:

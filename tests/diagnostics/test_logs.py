@@ -106,6 +106,7 @@ def test_a_table_as_people_save_it(tmp_path, text):
         ("Gen\tTL\n0\t1\n1\t1\n0\t1\n", "start again"),
         ("Gen\tTL\n7\t1\n", "no step in common"),
         ("Gen\tLnL\n0\t1\n1\t1\n", "column 'LnL', 'TL'"),
+        ("Gen\tTL\nn/a\t1\n1\t1\n", "line 2: 'n/a'"),
         ("Gen\tTL\n", "no samples yet"),
         ("TL\tx\n" + "1\t1\n" * 9, "equally often"),
         (">a\nACGT\n", "neither trees nor"),
