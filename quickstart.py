@@ -47,7 +47,9 @@ def main(command: str = "", *arguments: str) -> int:
         return 0 if command in ("-h", "--help") else 2
     install()
     if command != "test":
-        return subprocess.call([PYTHON, "-m", "numpyro_phylo.cli", command, *arguments])
+        line = [str(PYTHON), "-m", "numpyro_phylo.cli", command, *arguments]
+        # Taking this process's place lets the command get signals, and save its checkpoint.
+        return subprocess.call(line) if os.name == "nt" else os.execv(PYTHON, line)
     # Each worker takes tests in runs, so most of a file's tests share one MCMC compilation.
     workers = "--numprocesses=auto", "--maxprocesses=8", "--dist=worksteal"
     return subprocess.call([PYTHON, "-m", "pytest", *workers, *arguments], cwd=ROOT)

@@ -19,6 +19,12 @@ import numpyro_phylo as phylo
 from benchmarks.race_report import print_table
 from tests.dated_trees import wobbling_trees
 
+LARGE_LOGS = [
+    (100_000, 100, False, 0.3),
+    (100_000, 100, True, 0.3),
+    (10_000, 1000, False, 0.3),
+    (10_000, 1000, True, 5.0),
+]
 SUMMARY = """
 import sys, numpyro_phylo as phylo
 phylo.write_trees(phylo.summary_tree(phylo.read_logs(sys.argv[1], 0), "mcc"), sys.argv[2])
@@ -74,13 +80,8 @@ def race(out, annotators):
             },
             "DendroPy": (sys.executable, "-c", DENDROPY, log, result),
         }
-        repeats = {name: 1 if name == "DendroPy" else 3 for name in commands}
-        columns.append(
-            [
-                f"{np.median([measure(*x)[0] for _ in range(repeats[k])]):.1f}"
-                for k, x in commands.items()
-            ]
-        )
+        seconds = ([measure(*each)[0] for _ in range(3)] for each in commands.values())
+        columns.append([f"{np.median(each):.1f}" for each in seconds])
     print_table(
         ["Seconds", "Trees alone", "With rates"], list(zip(commands, *columns, strict=True))
     )
@@ -88,13 +89,12 @@ def race(out, annotators):
 
 def memory(out):
     rows = []
-    for num_trees, num_taxa, noise in (100_000, 100, 0.3), (10_000, 1000, 0.3), (10_000, 1000, 5.0):
-        logs = [log_of(out, num_trees // 2, num_taxa, noise=noise, seed=seed) for seed in (1, 2)]
+    for num_trees, num_taxa, with_rates, noise in LARGE_LOGS:
+        logs = [log_of(out, num_trees // 2, num_taxa, with_rates, noise, seed) for seed in (1, 2)]
         found = measure(sys.executable, "-c", DIAGNOSTICS, *logs), measure(*command(out, *logs))
-        rows.append(
-            [num_trees, num_taxa, noise, *("{:.0f} s, {:.0f} MB".format(*x) for x in found)]
-        )
-    print_table(["Trees", "Taxa", "Noise", "In Python", "numpyro-phylo summarize"], rows)
+        costs = ("{:.0f} s, {:.0f} MB".format(*each) for each in found)
+        rows.append([num_trees, num_taxa, with_rates, noise, *costs])
+    print_table(["Trees", "Taxa", "Rates", "Noise", "In Python", "numpyro-phylo summarize"], rows)
 
 
 def main():

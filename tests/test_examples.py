@@ -1,3 +1,4 @@
+import os
 import runpy
 import subprocess
 import sys
@@ -37,6 +38,7 @@ def quickstart(tmp_path, monkeypatch):
         return int(script.broken and "install" in command)
 
     monkeypatch.setattr(subprocess, "call", call)
+    monkeypatch.setattr(os, "execv", lambda _, command: call(command))
     return script
 
 

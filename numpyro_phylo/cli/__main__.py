@@ -26,7 +26,9 @@ class _Commands(click.Group):
         except OSError as error:
             message = f"{error.filename or 'A file'}: {error.strerror}."
             if error.errno in _NO_ROOM:
-                message += " Any checkpoint is whole. Make room, and carry on with --resume."
+                message += (
+                    " Any checkpoint is whole. Make room, and try again: a run with --resume."
+                )
             elif error.filename is None:
                 raise
             raise click.ClickException(message) from None

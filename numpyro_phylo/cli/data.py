@@ -1,5 +1,7 @@
 """The command's data. The lines that read them are also those of the printed script."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,15 +16,25 @@ _FEWEST_SITES, _VARIABLE_SHARE = 50, 0.95
 _SATURATED, _OLDEST_IN_SPANS = 0.95, 30
 
 
-class Data(NamedTuple):
+@dataclass
+class Data:
     alignment: Alignment
     tips: TipDates | None
-    variable_only: bool
     lines: list[str]
 
     @property
     def arguments(self) -> dict[str, Any]:
         return {"alignment": self.alignment} | ({} if self.tips is None else {"tips": self.tips})
+
+    @cached_property
+    def variable_only(self) -> bool:
+        """People seldom record characters that do not vary, and often keep only the SNPs."""
+        is_variable = self.alignment.is_variable()
+        if self.alignment.alphabet.name != "standard":
+            return len(is_variable) >= _FEWEST_SITES and bool(is_variable.mean() > _VARIABLE_SHARE)
+        if not is_variable.any():
+            raise InputError("In this alignment no character varies, so it says nothing of a tree.")
+        return True
 
     @property
     def span(self) -> float:
@@ -49,38 +61,26 @@ class DataOptions(NamedTuple):
     dates_in_names: bool
     date_format: str | None
     dots: str | None
+    alphabet: str | None
 
     def read(self) -> Data:
-        names: dict[str, Any] = {}
-        lines = []
-
-        def run(line: str) -> None:
-            exec(f"import numpyro_phylo as phylo\n{line}", names)
-            lines.append(line)
-
-        run(f"alignment = phylo.read_alignment({str(self.file)!r}{self._given('dots')})")
-        if len(names["alignment"].taxa) < 2:
-            raise InputError(f"{self.file} has one sequence, and a tree needs at least two.")
-        if variable_only := self._has_only_variable_sites(names["alignment"]):
-            run("alignment = alignment.select_sites(alignment.is_variable())")
+        alphabet = f", phylo.{self.alphabet.upper()}" if self.alphabet else ""
+        lines = [
+            f"alignment = phylo.read_alignment({str(self.file)!r}{alphabet}{self._given('dots')})"
+        ]
         form = self._given("date_format")
         if self.dates:
-            run(f"tips = phylo.read_dates({str(self.dates)!r}, taxa=alignment.taxa{form})")
+            lines.append(f"tips = phylo.read_dates({str(self.dates)!r}, taxa=alignment.taxa{form})")
         elif self.dates_in_names:
-            run(f"tips = phylo.TipDates.from_names(alignment.taxa{form})")
-        return Data(names["alignment"], names.get("tips"), variable_only, lines)
+            lines.append(f"tips = phylo.TipDates.from_names(alignment.taxa{form})")
+        defined: dict[str, Any] = {}
+        exec("\n".join(["import numpyro_phylo as phylo", *lines]), defined)
+        if len(defined["alignment"].taxa) < 2:
+            raise InputError(f"{self.file} has one sequence, and a tree needs at least two.")
+        return Data(defined["alignment"], defined.get("tips"), lines)
 
     def _given(self, name: str) -> str:
         return f", {name}={getattr(self, name)!r}" if getattr(self, name) else ""
-
-    def _has_only_variable_sites(self, alignment: Alignment) -> bool:
-        """People seldom record characters that do not vary, and often keep only the SNPs."""
-        is_variable = alignment.is_variable()
-        if alignment.alphabet.name != "standard":
-            return len(is_variable) >= _FEWEST_SITES and bool(is_variable.mean() > _VARIABLE_SHARE)
-        if not is_variable.any():
-            raise InputError(f"{self.file}: no character varies, so it says nothing of a tree.")
-        return True
 
 
 def _distances_from(taxon: int, alignment: Alignment) -> np.ndarray:

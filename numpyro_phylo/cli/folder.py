@@ -11,7 +11,7 @@ from numpyro_phylo.io.files import remove_drafts
 
 CHECKPOINT = "checkpoint.nc"
 RESULTS_OF_A_SUMMARY = ["posterior.nc", "summary.nex", "report.html"]
-_LOGS = [f"chain{'[0-9]' * digits}.log" for digits in range(1, 5)]
+_LOGS = [f"chain{'[0-9]' * n}.{ending}" for n in range(1, 5) for ending in ("log", "*.trees")]
 RESULTS_OF_A_RUN = [*RESULTS_OF_A_SUMMARY, "trees.nex", *_LOGS]
 
 

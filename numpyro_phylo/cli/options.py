@@ -20,6 +20,7 @@ _SHARED = [
     ),
     click.option("--overwrite", is_flag=True, help="Replace earlier results there."),
     click.option("--dates", type=FILE, help="A table of names and sampling dates."),
+    click.option("--dates-in-names", is_flag=True, help="Take each date from the end of its name."),
     click.option("--date-format", help="For dates that are unclear without it, as in %d/%m/%Y."),
     click.option(
         "--summary",

@@ -133,10 +133,10 @@ class Report(NamedTuple):
         if isinstance(self.predictions, str | None):
             yield from [tag("p", self.predictions)] if self.predictions else []
             return
-        has_several = len(self.predictions.index.levels[0]) > 1
+        has_several_sites = len(self.predictions.index.levels[0]) > 1
         rows = [
             (
-                ": ".join(x.Index[not has_several :]),
+                ": ".join(x.Index) if has_several_sites else x.Index[1],
                 *_rounded([x.observed, x.mean, x.lower, x.upper], x.upper - x.lower),
                 cell(f"{x.p:.2f}", not _UNUSUAL < x.p < 1 - _UNUSUAL),
             )

@@ -42,9 +42,18 @@ class SummaryOptions(NamedTuple):
         """With its caption."""
         if len(posterior.tree_sites) != 1:
             return None, ""
-        method = self.method or usual_method(posterior.splits())
-        tree = summary_tree(posterior, method)
-        if self.outgroup:
+        splits = posterior.splits()
+        method = self.method or usual_method(splits)
+        try:
+            tree = summary_tree(posterior, method, rooted=splits.rooted)
+        except ValueError:
+            if method != "ccd0":
+                raise
+            warnings.warn("These trees are too varied for a CCD0 tree.", stacklevel=1)
+            return self._replace(method=None).tree(posterior)
+        if self.outgroup and splits.rooted:
+            warnings.warn("A dated tree has its own root, so --outgroup is not used.", stacklevel=1)
+        elif self.outgroup:
             try:
                 return rooted(tree, self.outgroup), f"{METHODS[method]}, rooted by the outgroup."
             except InputError as error:  # That must not cost a long run its results.

@@ -22,6 +22,7 @@ from numpyro_phylo.data.errors import InputError
 from numpyro_phylo.diagnostics.logs import write_logs
 from numpyro_phylo.diagnostics.predictive import predictive_checks
 from numpyro_phylo.io.trees import write_trees
+from numpyro_phylo.mcmc.tree_nuts import TreeNUTS
 from numpyro_phylo.runs.until_converged import Run, run_until_converged
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -40,7 +41,9 @@ def _duration(_: Any, __: Any, text: str) -> float:
 @click.command()
 @click.argument("file", type=FILE)
 @shared_options
-@click.option("--dates-in-names", is_flag=True, help="Take each date from the end of its name.")
+@click.option(
+    "--alphabet", type=click.Choice(["dna", "protein"]), help="By default, by its letters."
+)
 @click.option("--dots", type=click.Choice(["match", "missing"]), help="What '.' means, if unclear.")
 @click.option("--clock", type=click.Choice(list(CLOCKS)), help="With dates. By default strict.")
 @click.option(
@@ -62,7 +65,7 @@ def run(**options: Any) -> None:
     data = DataOptions(*map(options.get, DataOptions._fields)).read()  # type: ignore[arg-type]
     summary = SummaryOptions(options["summary"], options["outgroup"])
     summary.check(data.alignment.taxa, _is_dated(options))
-    script, sampler = _model(options, data)
+    script, kernel = _model(options, data)
     if options["print_model"]:
         return click.echo(script.code.encode(), nl=False)
 
@@ -71,9 +74,14 @@ def run(**options: Any) -> None:
     facts["Model"] = script.name
     folder = Folder(options["out"], options["file"], "results", RESULTS_OF_A_RUN)
     with folder.held():
-        _make_ready(folder, options)
+        _check(folder, options)
         click.echo("\n".join([*facts.values(), "Compiling the sampler."]), err=True)
-        result = _sample(sampler, data, folder.path / CHECKPOINT, options)
+        if options["overwrite"]:
+            # A model that cannot start must not cost the earlier results.
+            kernel.init(random.key(0), options["warmup"], None, (*data.arguments.values(),), {})
+            for path in *folder.results(), folder.path / CHECKPOINT:
+                path.unlink(missing_ok=True)
+        result = _sample(kernel, data, folder.path / CHECKPOINT, options)
         if result.shape[1]:
             _write_draws(result, folder)
             facts |= {"Run": result.ending, "Seed": str(options["seed"])}
@@ -101,10 +109,11 @@ def _refuse_conflicts(options: dict[str, Any]) -> None:
         raise click.UsageError("--clock and --population need dates, or --clock-rate.")
 
 
-def _model(options: dict[str, Any], data: Data) -> tuple[Part, Any]:
-    """A script, and the model or the kernel that it defines."""
+def _model(options: dict[str, Any], data: Data) -> tuple[Part, TreeNUTS]:
+    """A script, and the kernel for its model."""
     if path := options["model"]:
         script = Part(f"That of {click.format_filename(path)}", path.read_text("utf-8-sig"))
+        sys.path.insert(0, str(path.resolve().parent))  # As when Python runs it.
         defined = runpy.run_path(path)
     else:
         chosen = ModelOptions(*map(options.get, ModelOptions._fields))  # type: ignore[arg-type]
@@ -119,10 +128,11 @@ def _model(options: dict[str, Any], data: Data) -> tuple[Part, Any]:
             f"The model in {path} takes {inspect.signature(model)}, and these options give it "
             f"({', '.join(data.arguments)}). The tips come from --dates or --dates-in-names."
         ) from None
-    return script, defined.get("kernel", model)
+    kernel = defined.get("kernel")
+    return script, kernel if isinstance(kernel, TreeNUTS) else TreeNUTS(model)
 
 
-def _make_ready(folder: Folder, options: dict[str, Any]) -> None:
+def _check(folder: Folder, options: dict[str, Any]) -> None:
     has_checkpoint = (folder.path / CHECKPOINT).exists()
     resuming = "--resume to carry on that run, or " * has_checkpoint
     folder.check(
@@ -130,20 +140,17 @@ def _make_ready(folder: Folder, options: dict[str, Any]) -> None:
         may_replace=options["overwrite"] or (options["resume"] and has_checkpoint),
         advice=f"Give {resuming}--overwrite to start afresh, or another --out.",
     )
-    if options["overwrite"]:
-        for path in *folder.results(), folder.path / CHECKPOINT:
-            path.unlink(missing_ok=True)
     if options["resume"] and not has_checkpoint:
         warnings.warn(f"{folder.path} has no checkpoint, so this run starts afresh.", stacklevel=1)
 
 
-def _sample(sampler: Any, data: Data, checkpoint: Path, options: dict[str, Any]) -> Run:
+def _sample(kernel: TreeNUTS, data: Data, checkpoint: Path, options: dict[str, Any]) -> Run:
     # A scheduler's polite signal saves a checkpoint, as Ctrl-C does.
     usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         return run_until_converged(
             random.key(options["seed"]),
-            sampler,
+            kernel,
             *data.arguments.values(),
             targets=targets_in(options),
             time_limit=options["time_limit"],
@@ -167,7 +174,7 @@ def _write_draws(result: Run, folder: Folder) -> None:
     write_posterior(result, folder.path)
     if len(result.tree_sites) == 1:
         write_trees(result.trees, folder.path / "trees.nex")
-    write_logs(result, folder.path / "chain", trees=False)
+    write_logs(result, folder.path / "chain", trees=len(result.tree_sites) > 1)
 
 
 def _predictions(result: Run, shape: tuple[int, int]) -> Any:

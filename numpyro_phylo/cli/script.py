@@ -96,6 +96,7 @@ class ModelOptions(NamedTuple):
         substitution = _SUBSTITUTIONS[data.alignment.alphabet.name]
         options = "site_rates" + ", rate" * is_dated + ", variable_only=True" * data.variable_only
         body = [
+            *["alignment = alignment.select_sites(alignment.is_variable())"] * data.variable_only,
             *(part.code for part in (*parts, substitution) if part.code),
             'site_rates = phylo.GammaRates(numpyro.sample("shape", dist.Exponential(1.0)), 4)',
             f"sites = phylo.PhyloCTMC(tree, substitution, alignment.num_sites, {options})",

@@ -33,6 +33,10 @@ class ChainFiles(NamedTuple):
     trees: Path | None
     parameters: Path | None
 
+    @property
+    def kinds(self) -> tuple[bool, bool]:
+        return self.trees is not None, self.parameters is not None
+
 
 class _Chain(NamedTuple):
     trees: Tree | None
@@ -96,12 +100,14 @@ def chain_files(paths: FilePath | Iterable[FilePath]) -> list[ChainFiles]:
     trees = [path for path, flag in zip(given, is_trees, strict=True) if flag]
     tables = [path for path in given if path not in trees]
     by_name = [ChainFiles(path, _partner(path)) for path in trees]
-    claimed = {each.parameters for each in by_name}
-    by_name += [ChainFiles(_partner(path), path) for path in tables if path not in claimed]
-    if len(trees) == len(tables) and not all(map(all, by_name)):
+    claimed = {each.parameters.resolve() for each in by_name if each.parameters}
+    by_name += [
+        ChainFiles(_partner(path), path) for path in tables if path.resolve() not in claimed
+    ]
+    if len(trees) == len(tables) and not all(all(each.kinds) for each in by_name):
         return list(map(ChainFiles, trees, tables))
-    if len({tuple(map(bool, each)) for each in by_name}) > 1:
-        lone = next(each.trees or each.parameters for each in by_name if not all(each))
+    if len({each.kinds for each in by_name}) > 1:
+        lone = next(each.trees or each.parameters for each in by_name if not all(each.kinds))
         raise InputError(f"{lone} lacks its chain's other log. Give two files for every chain.")
     return by_name
 

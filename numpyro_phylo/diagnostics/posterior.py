@@ -62,6 +62,8 @@ class Posterior:
         samples = {name: values[rows] for name, values in self.samples.items()}
         return Posterior(samples, {name: x[rows] for name, x in self.stats.items()}, self.model)
 
+    __iter__ = None  # Otherwise Python would look up the sites 0, 1 and so on.
+
     def __getitem__(self, site: str) -> Any:
         return self.samples[site]
 

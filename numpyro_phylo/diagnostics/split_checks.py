@@ -134,7 +134,8 @@ class TreeDiagnostics:
 
         shares = self.splits.frequencies[self.kept]
         part = "chain" if self.num_chains > 1 else "half"
-        sizes = np.where(np.isnan(self.split_ess), self.ess, self.split_ess)
+        usual = self.ess if self.num_topologies > 1 else np.nan
+        sizes = np.where(np.isnan(self.split_ess), usual, self.split_ess)
         tails = np.array([[1 - LEVEL], [1 + LEVEL]]) / 2
         lower, upper = betaincinv(shares * sizes + 0.5, (1 - shares) * sizes + 0.5, tails)
         columns = {

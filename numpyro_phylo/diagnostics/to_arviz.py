@@ -27,6 +27,7 @@ from numpyro_phylo.distributions.phylo_ctmc import PhyloCTMC
 from numpyro_phylo.io.files import FilePath, write_bytes
 from numpyro_phylo.target.model import Model, Values
 from numpyro_phylo.target.sites import Site, Trace, is_latent, unwrap
+from numpyro_phylo.trees.time_tree import summaries
 from numpyro_phylo.trees.tree import trees_among
 
 if TYPE_CHECKING:
@@ -59,7 +60,8 @@ def to_arviz(
     posterior = Posterior.of(mcmc)
     samples, model, traces = posterior.samples, posterior.model, topological_traces(posterior)
     trace = model.trace_draw(samples, (0, 0)) if model else {}
-    arrays = posterior.parameters | traces
+    # ArviZ needs some variable, and trees without lengths may give none.
+    arrays = (posterior.parameters | traces) or summaries(trees_among(samples))
     axes = {
         name: _axis_names(trace[name], value.shape[2:])
         for name, value in arrays.items()

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,9 +41,10 @@ class Targets:
     max_sdsf: float = 0.05
 
     def __post_init__(self) -> None:
-        for name in (each.name for each in fields(self)):
-            if not (least := int(name == "r_hat")) < getattr(self, name) < math.inf:
-                raise ValueError(f"{name} must be above {least}, found {getattr(self, name)}.")
+        for name, value in vars(self).items():
+            least = 1 if name == "r_hat" else 0
+            if not least < value < math.inf:
+                raise ValueError(f"{name} must be above {least}, found {value}.")
 
     def asdsf_of(self, num_chains: int) -> float:
         return self.asdsf * math.sqrt(max(num_chains, 2) / 2)
@@ -129,7 +130,8 @@ def diagnose(draws: Draws, targets: Targets | None = None) -> Verdict:
     for site in settled:
         for name in set(topological_names(site)) - posterior.samples.keys():
             traces.pop(name, None)
-    traces = {name: x for name, x in traces.items() if not np.isnan(x).all()}
+    empty = [name for name, x in traces.items() if np.isnan(x).all()]
+    traces = {name: x for name, x in traces.items() if name not in empty}
     table = _parameter_table(traces)
 
     problems = [
@@ -145,6 +147,8 @@ def diagnose(draws: Draws, targets: Targets | None = None) -> Verdict:
     ]
     if 0 < (share := np.mean(posterior.stats.get("diverging", 0))) <= _MOST_DIVERGING:
         notes.append(f"NUTS diverged in {share:.2%} of the draws, which is too few to fail a run.")
+    if empty:
+        notes.append(f"Every draw of {describe_names(empty)} is NaN, and is not used.")
     if not trees:
         notes.append("There are no trees here, so nothing shows whether topologies are stuck.")
     return Verdict(problems, notes, table, trees, targets)
@@ -197,8 +201,8 @@ def _tree_problems(
             f"{checks.max_sdsf:.3f}, target {targets.max_sdsf:g})."
         )
         advice = (
-            "The chains seem to sit on different peaks, which a longer run may not cure. Sample "
-            "with TreeNUTS and a longer warm-up, or with heated chains."
+            "The chains seem to sit on different peaks, which a longer run may not cure. Use "
+            "heated chains, or a longer warm-up of TreeNUTS, which searches for peaks."
         )
         shortfall = (checks.max_sdsf / targets.max_sdsf) ** 2
         yield Problem(finding, shortfall, advice if np.ptp(shares) > _APART else "")
@@ -261,7 +265,7 @@ def _run_problems(posterior: Posterior, traces: dict[str, np.ndarray]) -> Iterat
         finding = f"{describe_names(unchecked)} holds several trees in a draw, and is not checked."
         yield Problem(finding, 0.0, "Diagnose each of them, as in draws[site][:, :, 0].")
     if (share := np.mean(posterior.stats.get("diverging", 0))) > _MOST_DIVERGING:
-        advice = "Raise target_accept_prob, or reparameterise the model."
+        advice = "Raise target_accept_prob or reparameterise the model, and start afresh."
         yield Problem(f"NUTS diverged in {share:.0%} of the draws.", 0.0, advice)
 
 

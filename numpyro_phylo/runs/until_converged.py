@@ -28,6 +28,7 @@ Reason = Literal["targets", "time limit", "problems"]
 
 _SECONDS_IN_A_BATCH, _LONGEST_SILENCE = 0.5, 60.0
 _SECONDS_BETWEEN_SAVES, _SAMPLING_PER_SAVING = 10.0, 30.0
+_FEWEST_KEPT = 1000
 _REASONS = {
     "targets": "The targets were met",
     "time limit": "The time limit ended the run",
@@ -53,8 +54,8 @@ class Run(Posterior):
     def ending(self) -> str:
         stage = f"{self.num_iterations:,} iterations" if self.num_iterations else "only warm-up"
         text = (
-            f"{_REASONS[self.stopped_by]} after {stage} in each of {self.shape[0]} chains, and "
-            f"{self.seconds:,.0f} s."
+            f"{_REASONS[self.stopped_by]} after {stage} in each of {self.shape[0]} chains. This "
+            f"call took {self.seconds:,.0f} s."
         )
         if self.thinning > 1:
             text += f" One iteration in {self.thinning} is kept."
@@ -203,8 +204,9 @@ class _Runner:
 
 def _most_draws(targets: Targets, progress: Progress) -> float:
     """In a chain. Half as many would meet the targets if they were independent."""
+    # R-hat and the largest deviation are extremes over many numbers, so they get wider margins.
     in_all = max(4 * targets.ess, 1 / targets.asdsf**2, 50 / (targets.r_hat - 1))
-    return max(in_all / len(progress.states), 2.5 / targets.max_sdsf**2, 1000)
+    return max(in_all / len(progress.states), 2.5 / targets.max_sdsf**2, _FEWEST_KEPT)
 
 
 def _judged(posterior: Posterior, targets: Targets) -> tuple[Posterior, Verdict]:

@@ -135,7 +135,8 @@ def _with_annotations_of(old: Tree, new: Tree) -> Tree:
     same, opposite = (
         np.array([nodes.get(x, -1) for x in each.tolist()]) for each in (now, now ^ now[-1])
     )
-    opposite[: len(old.taxa)] = opposite[opposite < len(old.taxa)] = -1  # Tips share nothing.
+    is_tip = np.minimum(opposite, np.arange(len(opposite))) < len(old.taxa)
+    opposite[is_tip] = -1  # A tip's annotations are its own.
     if (same < 0).any():
         same[-1] = -1  # This is another root.
     for key, values in old.annotations.items():

@@ -59,6 +59,9 @@ def test_a_run_writes_every_name_as_text(tmp_path):
     again = command(*arguments)
     assert (again.exit_code, "--resume" in again.stderr) == (1, True)
     assert command("summarize", out / "posterior.nc", "--out", out, "--overwrite").exit_code == 1
+    (typo := tmp_path / "typo.py").write_text("def model(alignment): tre")
+    with pytest.raises(NameError):
+        command(*arguments, "--overwrite", "--model", typo)
     assert {path: path.read_bytes() for path in out.iterdir()} == before
 
 
@@ -74,6 +77,20 @@ def test_summarize(tmp_path, monkeypatch):
         assert "Another command" in command("summarize", *logs, "--overwrite").stderr
     shutil.copy("x1-summary/posterior.nc", "x1.nc")
     assert command("summarize", "x1.nc", "--overwrite", "--ess=20", "--asdsf=1").exit_code == 0
+
+
+def test_summarize_takes_dates_and_rooting(tmp_path):
+    roots = "((a_2000.0[&r=1.0]:1,b_2000.0:1):1,(c_2000.0:1,d_2000.0:1):1);"
+    other = "(a_2000.0[&r=1.0]:3,(b_2000.0:2,(c_2000.0:1,d_2000.0:1):1):1);"
+    (log := tmp_path / "x.trees").write_text("\n".join([roots, other, other] * 4))
+    arguments = "summarize", log, "--out", tmp_path, "--overwrite", "--burn-in=0"
+    command(*arguments, "--unrooted")
+    assert {*phylo.read_tree(tmp_path / "summary.nex").annotations["posterior"]} == {None, 1.0}
+    command(*arguments, "--dates-in-names")
+    assert phylo.read_tree(tmp_path / "summary.nex").annotations["date_median"][-1] == 1997
+    assert "no column" in command(*arguments, "--ignore=time").stderr
+    log.write_text("(a,b,(c,d));" * 9)
+    assert command(*arguments).exit_code == 3
 
 
 @pytest.mark.parametrize(
