@@ -1,6 +1,7 @@
 """`numpyro-phylo run`."""
 
 import inspect
+import os
 import re
 import runpy
 import signal
@@ -160,7 +161,7 @@ def _sample(kernel: TreeNUTS, data: Data, checkpoint: Path, options: dict[str, A
         )
     except KeyboardInterrupt:
         click.echo(f"\nInterrupted. {_how_to_resume(options)}", err=True)
-        sys.exit(INTERRUPTED)
+        os._exit(INTERRUPTED)  # XLA may still be compiling, and would crash a tidy exit.
     finally:
         signal.signal(signal.SIGTERM, usual)
 

@@ -22,8 +22,6 @@ from numpyro_phylo.trees.tree import Tree, stack_trees
 
 USUAL_BURN_IN = 0.25
 
-# Beside each tree, these would take as much memory as its lengths.
-_SCORES = "lnP", "joint", "posterior", "index"
 _PARTNERS = {"t": "p", "trees": "log", "treelist": "trace"}
 _PARTNERS |= {parameters: trees for trees, parameters in _PARTNERS.items()}
 _LOG_NAME = re.compile(rf"(.*)\.({'|'.join(_PARTNERS)})((?:\.txt)?(?:\.gz)?)")
@@ -119,7 +117,7 @@ def _partner(path: Path) -> Path | None:
 
 
 def _read_chain(files: ChainFiles, burn_in: float) -> _Chain:
-    tree_log = read_tree_log(files.trees, _SCORES) if files.trees else None
+    tree_log = read_tree_log(files.trees) if files.trees else None
     trees, tree_states, is_marked = tree_log or (None, None, False)
     log = read_parameter_log(files.parameters) if files.parameters else None
     if trees and len(set(trees.annotations.get("weight", np.zeros((1, 1)))[:, -1])) > 1:

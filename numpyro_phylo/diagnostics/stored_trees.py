@@ -13,7 +13,7 @@ from numpyro_phylo.data.errors import InputError
 from numpyro_phylo.data.taxa import checked_taxa
 from numpyro_phylo.io.annotations import frozen
 from numpyro_phylo.trees.time_tree import TimeTree
-from numpyro_phylo.trees.tree import Tree
+from numpyro_phylo.trees.tree import Tree, as_floats
 
 if TYPE_CHECKING:
     from xarray import Dataset
@@ -60,8 +60,8 @@ def trees_to_dataset(trees: Mapping[str, Tree]) -> "Dataset":
 
 def _encoded(values: np.ndarray) -> tuple[np.ndarray, list[str]]:
     """Floats, with NaN for none, or else positions in a list of values as JSON."""
-    if set(map(type, values.flat)) <= {float, type(None)}:
-        return values.astype(float), []
+    if (values := as_floats(values)).dtype == float:
+        return values, []
     codes: dict[tuple[type, Any], int] = {}
     found = (codes.setdefault((type(value), value), len(codes)) for value in values.flat)
     return np.fromiter(found, np.int32).reshape(values.shape), [json.dumps(x) for _, x in codes]
@@ -70,7 +70,7 @@ def _encoded(values: np.ndarray) -> tuple[np.ndarray, list[str]]:
 def _decoded(dataset: Any, variable: str) -> np.ndarray:
     stored = dataset[variable].transpose(*SAMPLE_DIMS, ...).values
     if stored.dtype.kind == "f":
-        return np.where(np.isnan(stored), np.array(None), stored)
+        return stored
     labels = dataset.coords[f"{variable}_value"].values
     return np.fromiter((frozen(json.loads(label)) for label in labels), object)[stored]
 

@@ -17,12 +17,14 @@ from numpyro_phylo.io.newick import is_cut_short, parse_tree
 from numpyro_phylo.io.numbered_trees import parse_numbered
 from numpyro_phylo.io.syntax import COMMENT, QUOTED, statements, unquote, without_comments, words
 from numpyro_phylo.trees.newick import format_newick, quote_name
-from numpyro_phylo.trees.tree import Tree, stack_trees
+from numpyro_phylo.trees.tree import Tree, as_floats, as_objects, stack_trees
 
 #: The most values in a batch: trees × nodes × (1 + annotation keys).
 MAX_BATCH_VALUES = 500_000_000
 
 _CHARACTERS_AT_ONCE = 400_000
+# Each would take as much memory as the lengths.
+_SCORES = "lnP", "joint", "posterior", "index"
 _EXPECTED = "Newick or NEXUS trees"
 _NEXUS_SUFFIXES = (".nex", ".nexus", ".nxs", ".trees", ".t")
 _TREE_NAME = re.compile(rf"(?:{COMMENT}|{QUOTED}|[^=\[])*+=")
@@ -49,7 +51,7 @@ def read_trees(path: FilePath) -> Tree:
 
     A log that stops in the middle of a tree gives its complete trees, with a warning.
     """
-    return read_tree_log(path).trees
+    return read_tree_log(path, compact=False).trees
 
 
 class TreeLog(NamedTuple):
@@ -58,8 +60,8 @@ class TreeLog(NamedTuple):
     is_marked_unrooted: bool
 
 
-def read_tree_log(path: FilePath, unwanted: Iterable[str] = ()) -> TreeLog:
-    """Without the annotations that have the `unwanted` keys."""
+def read_tree_log(path: FilePath, compact: bool = True) -> TreeLog:
+    """:param compact: whether to hold floats as such, and leave out each tree's scores."""
     parts: list[Tree] = []
     steps: list[int | None] = []
     keys: set[str] = set()
@@ -73,8 +75,9 @@ def read_tree_log(path: FilePath, unwanted: Iterable[str] = ()) -> TreeLog:
                 if part.taxa != first.taxa:
                     match_taxa(first.taxa, first.source, part.taxa, part.source)
                 part.taxa = first.taxa  # One copy of the names serves every tree.
-                for key in unwanted:
-                    part.annotations.pop(key, None)
+                if compact:
+                    found = part.annotations.items()
+                    part.annotations = {k: as_floats(x) for k, x in found if k not in _SCORES}
                 parts.append(part)
                 keys.update(part.annotations)
                 num_nodes = max(num_nodes, part.num_nodes)
@@ -222,7 +225,7 @@ def _translate(table: dict[str, str], source: str, labels: list[str]) -> list[st
 
 def _newick_lines(batch: Tree, labels: tuple[str, ...]) -> Iterator[str]:
     for row, lengths in enumerate(batch.branch_lengths):
-        annotations = {key: values[row] for key, values in batch.annotations.items()}
+        annotations = {key: as_objects(values[row]) for key, values in batch.annotations.items()}
         yield format_newick(batch.parent[row], lengths, labels, annotations)
 
 

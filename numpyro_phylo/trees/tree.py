@@ -29,7 +29,8 @@ class Tree:
     :param branch_lengths: shape (..., nodes - 1), the branch above each node. NaN is "not given".
     :param taxa: the names of the tips.
     :param annotations: for each key, an object array of shape (..., nodes), with None where a node
-        has no value. They are not part of the pytree, so JAX transformations drop them.
+        has no value. A batch may hold floats as such, with NaN for none. They are not part of the
+        pytree, so JAX transformations drop them.
     :param source: what messages call this tree, usually its file.
     """
 
@@ -168,6 +169,8 @@ class Tree:
             return jax.tree.map(lambda array: jnp.asarray(array)[index], self)
         parent, times = (np.asarray(array)[index] for array in arrays)
         annotations = {key: values[index] for key, values in self.annotations.items()}
+        if parent.ndim == 1:
+            annotations = {key: as_objects(values) for key, values in annotations.items()}
         return self._like(parent, times, self.taxa, annotations)._without_padding()
 
     def with_batch_shape(self, *batch_shape: int) -> "Tree":
@@ -211,6 +214,17 @@ def _has_split(parent: Array, members: Array, num_taxa: int) -> Array:
     return check(parent)
 
 
+def as_floats(values: np.ndarray) -> np.ndarray:
+    """An annotation in a quarter of the memory, if it holds only floats."""
+    if values.dtype == object and set(map(type, values.flat)) <= {float, type(None)}:
+        return values.astype(float)
+    return values
+
+
+def as_objects(values: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(values), np.array(None), values) if values.dtype == float else values
+
+
 def trees_among(values: Mapping[str, Any]) -> dict[str, Tree]:
     return {name: value for name, value in values.items() if isinstance(value, Tree)}
 
@@ -238,6 +252,8 @@ def stack_trees(trees: Tree | Iterable[Tree]) -> Tree:
             parent[rows, 1] = root  # The second of two taxa is no longer the last node.
         for key, values in batch.annotations.items():
             if key not in annotations:
-                annotations[key] = np.full(shape, None)
+                are_floats = all(x.annotations.get(key, values).dtype == float for x in batches)
+                annotations[key] = np.full(shape, np.nan if are_floats else None)
+            values = as_objects(values) if annotations[key].dtype == object else values
             annotations[key][rows, [*range(size), root]] = values.reshape(count, size + 1)
     return first._stacked(Tree(parent, lengths, first.taxa, annotations, first.source), batches)

@@ -69,6 +69,10 @@ def test_mrbayes_clock_trees_are_in_units_of_time(tmp_path):
     assert (trees.root_height, trees.annotations["Igr"][0, 0, 0]) == (4, 0.25)
     again = phylo.read_logs(phylo.write_logs(trees, tmp_path / "ours"), 0)
     assert again.trees.root_height == 4
+    assert again.trees[0, 0].annotations["Igr"].tolist() == [0.25, None, None, None, None]
+    assert "NaN" not in (tmp_path / "ours1.trees").read_text()
+    mixed = phylo.stack_trees([trees, phylo.parse_newick("((a[&Igr=x],b),c);")])
+    assert mixed.annotations["Igr"][:, :2].tolist() == [[0.25, None], ["x", None]]
 
 
 def test_trees_marked_as_unrooted_are_not_dated(tmp_path):
