@@ -71,7 +71,8 @@ def test_summarize(tmp_path, monkeypatch):
     logs = phylo.write_logs(phylo.TimeTree(trees.parent, trees.heights, NAMES), "x")
     result = command("summarize", *logs)
     assert (result.exit_code, "Not converged" in result.stdout) == (3, True)
-    assert set(NAMES) <= Page(tmp_path / "x1-summary/report.html").texts
+    page = Page(tmp_path / "x1-summary/report.html")
+    assert (set(NAMES) - page.texts, {"script", "i"} & page.tags) == (set(), set())
     assert command("summarize", *logs).exit_code == 1
     with FileLock("x1-summary/.lock"):
         assert "Another command" in command("summarize", *logs, "--overwrite").stderr

@@ -6,6 +6,7 @@ from numpyro.diagnostics import split_gelman_rubin
 from scipy import stats
 
 import numpyro_phylo as phylo
+from numpyro_phylo.diagnostics.traces import scalar_traces
 from numpyro_phylo.diagnostics.tree_space import tree_space
 from tests.dated_trees import wobbling_trees
 from tests.reference import sticky_chain
@@ -50,6 +51,14 @@ def test_tree_space_keeps_distances():
     (points,), shares = tree_space(phylo.Posterior.of(QUARTETS), 10)
     np.testing.assert_allclose(np.square(points[:, None] - points).sum(-1), 2 - 2 * np.eye(3))
     np.testing.assert_allclose(shares, 0.5)
+
+
+def test_the_trace_is_the_distance_to_the_most_credible_tree():
+    trees = wobbling_trees(np.random.default_rng(0), 40, 8, noise=1.0).with_batch_shape(2, 20)
+    expected = phylo.robinson_foulds(trees, phylo.summary_tree(trees, "mcc"))
+    np.testing.assert_array_equal(
+        scalar_traces(phylo.Posterior.of(trees))["tree_distance"], expected
+    )
 
 
 def test_passes_chains_that_mix():

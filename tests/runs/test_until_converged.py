@@ -12,7 +12,7 @@ from jax import random
 import numpyro_phylo as phylo
 from numpyro_phylo.mcmc.chains import Chains
 from numpyro_phylo.runs import until_converged
-from numpyro_phylo.runs.progress import Record
+from numpyro_phylo.runs.progress import Progress, Record
 from tests import reference
 
 ALIGNMENT = reference.random_alignment(list("abcde"), 6)
@@ -71,7 +71,7 @@ def test_a_run_that_is_stopped_again_and_again_gives_the_same_draws(
     assert (first.stopped_by, first.converged, first.shape) == ("time limit", False, (2, 0))
     assert "time limit" in str(first)
     advance = until_converged._Runner._advance
-    for stop, error in (100, KeyboardInterrupt), (520, SystemExit):  # The second saves nothing.
+    for stop, error in (100, KeyboardInterrupt), (520, KeyboardInterrupt), (570, SystemExit):
 
         def fragile(self, size, stop=stop, error=error):
             if self.progress.done > stop:
@@ -84,6 +84,14 @@ def test_a_run_that_is_stopped_again_and_again_gives_the_same_draws(
         assert phylo.Posterior.of(path).shape[1] > 100
     assert_same(run(path), undisturbed[0])
     assert_same(run(path), undisturbed[0])
+
+
+def test_thinning_keeps_evenly_spaced_iterations():
+    progress = Progress([None], [], -3)
+    for start in range(-2, 100, 7):
+        record = Record({"i": start + np.arange(7)}, {})
+        progress = progress.extended([(None, record)]).thinned(20)
+    assert progress.posterior(None)["i"].tolist() == [list(range(8, 103, 8))]
 
 
 def test_a_full_disk_leaves_the_checkpoint_whole(run, undisturbed, tmp_path, monkeypatch):
