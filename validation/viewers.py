@@ -2,8 +2,8 @@
 
     python -m validation.viewers OUT [--chromium PATH] [--figtree PATH] [--loganalyser PATH]
 
-It needs Playwright for Python, which drives Chromium. LogAnalyser comes with BEAST, and reads logs
-with Tracer's own code. Screenshots are left in OUT. It stops at the first check that fails.
+It needs Playwright for Python, which drives Chromium. LogAnalyser comes with BEAST, and reads the
+logs that Tracer does. Screenshots are left in OUT. It stops at the first check that fails.
 """
 
 import argparse

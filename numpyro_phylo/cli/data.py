@@ -65,10 +65,8 @@ class DataOptions(NamedTuple):
 
     def read(self) -> Data:
         alphabet = f", phylo.{self.alphabet.upper()}" if self.alphabet else ""
-        lines = [
-            f"alignment = phylo.read_alignment({str(self.file)!r}{alphabet}{self._given('dots')})"
-        ]
-        form = self._given("date_format")
+        dots, form = self._given("dots"), self._given("date_format")
+        lines = [f"alignment = phylo.read_alignment({str(self.file)!r}{alphabet}{dots})"]
         if self.dates:
             lines.append(f"tips = phylo.read_dates({str(self.dates)!r}, taxa=alignment.taxa{form})")
         elif self.dates_in_names:

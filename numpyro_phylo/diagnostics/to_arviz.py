@@ -91,7 +91,8 @@ def to_arviz(
 def write_netcdf(data: Any, path: FilePath) -> None:
     """Build the file in memory, since HDF5 does not recover from a full disk."""
     groups = data.to_datatree() if hasattr(data, "to_datatree") else data
-    write_bytes(groups.to_netcdf(engine="h5netcdf"), path)
+    with groups.to_netcdf(engine="h5netcdf") as content:
+        write_bytes(content, path)
 
 
 def _convert(

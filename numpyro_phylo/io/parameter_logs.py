@@ -31,9 +31,8 @@ class ParameterLog(NamedTuple):
 def read_parameter_log(path: FilePath) -> ParameterLog:
     """Its columns of numbers. A last line that has not been ended may be cut, and is left out."""
     with open_text(path) as (source, text):
-        header, rows = _split_header(
-            map(_trimmed, split_rows(_lines(text, source), source)), source
-        )
+        all_rows = map(_trimmed, split_rows(_lines(text, source), source))
+        header, rows = _split_header(all_rows, source)
         parts: dict[int, list[np.ndarray]] = {}
         while block := list(islice(rows, 1 + _CELLS_AT_ONCE // len(header))):
             cells = list(zip(*(row.cells for row in block), strict=True))
