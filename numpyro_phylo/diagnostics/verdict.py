@@ -141,7 +141,7 @@ def diagnose(draws: Draws, targets: Targets | None = None) -> Verdict:
     ]
     problems += [*_parameter_problems(table, targets), *_run_problems(posterior, traces)]
     notes = [
-        f"One topology of {_tree_name(site, trees)} has {trees[site].top_share:.1%} or more of "
+        f"One topology of {_tree_name(site, trees)} has at least {_SETTLED_SHARE:.0%} of "
         "every chain, so its tree ESS, R-hat and ASDSF say little, and are not used."
         for site in settled
     ]
