@@ -125,7 +125,7 @@ def test_declared_data_types(saved, settings, rows, states, first):
         ("#NEXUS\nbegin trees; tree t = (a,b); end;", "read_tree"),
         ("#MEGA\n!Title birds;\n#wren ACGT\n", "MEGA.*FASTA"),
         (">wren\nACGT\n".encode("utf-16"), "UTF-8"),
-        (gzip.compress(b">wren\nACGT\n")[:-9], "damaged gzip"),
+        (gzip.compress(b">wren\nACGT\n", mtime=0)[:-9], "damaged gzip"),
         (">wren\n>robin\n", "no sequences"),
         (">wren\nAC\n>\nAC\n", "taxon 2 needs a name"),
         (">wren\nAC\n>wren \nAC\n", "duplicate.*wren"),
