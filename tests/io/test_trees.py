@@ -100,7 +100,7 @@ def test_numbering():
         f"Garden birds, 2020\n(draft)\n\n[&U] {BIRDS}",
         f" 3 1\n{BIRDS}",
         BIRDS.replace(",wren", "[it's [nested]; (really)],wren"),
-        gzip.compress(BIRDS.encode()),
+        gzip.compress(BIRDS.encode(), mtime=0),
         f"#nexus\nBEGIN TREES;\nTREE * 'a = b'={BIRDS}\nEND",
         "#NEXUS\nbegin taxa; taxlabels wren robin finch; end;\n"
         "begin trees; utree t=((3:1,robin:2):0.5,1:3); end;",
