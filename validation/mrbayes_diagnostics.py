@@ -19,6 +19,7 @@ import numpyro_phylo as phylo
 from benchmarks import mrbayes
 from benchmarks.cases import CASES
 from benchmarks.race_report import print_table
+from tests import reference
 
 NUM_SAMPLES, PRINTED_DIGITS = 4000, 1e-6
 ON_ANOTHER_PEAK = 0.5  # A difference in the frequency of some split.
@@ -54,17 +55,6 @@ def logs_of(runs, options):
     return folder, phylo.read_logs(paths)
 
 
-def lengths_by_split(tree):
-    taxa, below = frozenset(tree.taxa), [{name} for name in tree.taxa]
-    below += [set() for _ in range(tree.num_nodes - len(below))]
-    for tip, name in enumerate(tree.taxa):
-        node = tip
-        while (node := tree.parent[node]) >= 0:
-            below[node].add(name)
-    sides = (taxa - side if "t0" in side else frozenset(side) for side in below)
-    return dict(zip(sides, tree.branch_lengths, strict=False))
-
-
 def differences_from_sumt(folder, run):
     """The number of splits, and the largest difference in each thing that `sumt` prints."""
     parts, theirs = (
@@ -83,10 +73,10 @@ def differences_from_sumt(folder, run):
         float(re.findall(rf"{x} standard deviation of split frequencies = (\S+)", screen)[-1])
         for x in ("Average", "Maximum")
     )
-    mine = lengths_by_split(phylo.summary_tree(run, "majority"))
+    mine = reference.splits(phylo.summary_tree(run, "majority"))
     summary = phylo.read_tree(folder / "run.nex.con.tre")
     means = summary.annotations["length_mean"][:-1].astype(float)
-    consensus = lengths_by_split(phylo.Tree(summary.parent, means, summary.taxa))
+    consensus = reference.splits(phylo.Tree(summary.parent, means, summary.taxa))
     assert mine.keys() == consensus.keys()
     return len(ours), [
         abs(ours["frequency"] - theirs["Probability(=s)"].reindex(ours.index)).max(),

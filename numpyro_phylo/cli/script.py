@@ -128,10 +128,9 @@ class ModelOptions(NamedTuple):
                 "By these dates, all the taxa may have been sampled at one time, which says "
                 "nothing of the clock's rate. Give --clock-rate, or leave the dates out."
             )
-        age = data.rough_age(self.clock_rate)
-        text = (
-            f"\nSPAN = {age if self.clock_rate else data.span:.3g}  # The priors' scale of time.\n"
-        )
+        span = data.rough_age(self.clock_rate) if self.clock_rate else data.span
+        text = f"\nSPAN = {span:.3g}  # The priors' scale of time.\n"
         if self.population == "skygrid":
+            age = span if self.clock_rate else data.rough_age(None)
             text += f"LAST_CHANGE = {age:.3g}  # A rough age of the root.\n"
         return text

@@ -49,6 +49,7 @@ def summarize(files: tuple[Path, ...], **options: Any) -> None:
     for name in options["ignore"]:
         if posterior.samples.pop(name, None) is None:
             raise InputError(f"--ignore: there is no column called {name!r}.")
+    if options["ignore"]:
         facts["Left out"] = ", ".join(options["ignore"])
     summary = SummaryOptions(options["summary"], options["outgroup"])
     if len(posterior.tree_sites) == 1:
@@ -72,7 +73,7 @@ def _read_logs(files: tuple[Path, ...], options: dict[str, Any]) -> tuple[Poster
         if not isinstance(trees := samples.get("tree"), TimeTree):
             raise InputError("These logs have no rooted trees with lengths, for dates to place.")
         samples["tree"] = dated(trees, _dates_of(trees.taxa, options))
-    return Posterior(samples), facts | _of(burn_in)
+    return Posterior(samples), facts | _burn_in_fact(burn_in)
 
 
 def _dates_of(taxa: tuple[str, ...], options: dict[str, Any]) -> TipDates:
@@ -90,9 +91,9 @@ def _read_netcdf(files: tuple[Path, ...], options: dict[str, Any]) -> tuple[Post
     ):
         raise click.UsageError("A .nc file is a whole run. Give it with no logs, dates or rooting.")
     burn_in, name = options["burn_in"] or 0, click.format_filename(files[0])
-    return Posterior.of(files[0]).without(burn_in, name), {"File": name} | _of(burn_in)
+    return Posterior.of(files[0]).without(burn_in, name), {"File": name} | _burn_in_fact(burn_in)
 
 
-def _of(burn_in: float) -> Facts:
+def _burn_in_fact(burn_in: float) -> Facts:
     dropped = f"{burn_in:,.0f} samples" if burn_in >= 1 else f"{100 * burn_in:g}%"
     return {"Burn-in": f"{dropped} of each chain"}

@@ -129,17 +129,18 @@ def _read_chain(files: ChainFiles, burn_in: float) -> _Chain:
                 "several chains. Give each in a file of its own."
             )
     chain = _Chain(trees, log.columns if log else {}, is_marked)
+    lag = 1 + chain.size // 100  # How far one log of a running chain may be behind the other.
     if trees and log and tree_states is not None and log.states is not None:
         _, of_trees, rows = np.intersect1d(tree_states, log.states, return_indices=True)
         if not len(rows):
             raise InputError(f"{files.trees} and {files.parameters} have no step in common.")
-        if len(trees) - len(rows) > 1 + len(trees) // 100:
+        if len(trees) - len(rows) > lag:
             message = f"{files.trees}: only {len(rows)} of its {len(trees)} trees have parameters."
             warnings.warn(f"{message} The others are left out.", stacklevel=4)
         columns = {name: values[rows] for name, values in log.columns.items()}
         chain = chain._replace(trees=trees[of_trees], columns=columns)
     elif trees and log:
-        if abs(len(trees) - log.num_rows) > 1 + len(trees) // 100:
+        if abs(len(trees) - log.num_rows) > lag:
             raise InputError(
                 f"{files.trees} has {len(trees)} samples and {files.parameters} has "
                 f"{log.num_rows}, and no step numbers match them up. Log both equally often."

@@ -11,7 +11,6 @@ import numpy as np
 
 from numpyro_phylo.data.errors import InputError
 from numpyro_phylo.data.taxa import checked_taxa
-from numpyro_phylo.io.annotations import frozen
 from numpyro_phylo.trees.time_tree import TimeTree
 from numpyro_phylo.trees.tree import Tree, as_floats
 
@@ -68,6 +67,9 @@ def _encoded(values: np.ndarray) -> tuple[np.ndarray, list[str]]:
 
 
 def _decoded(dataset: Any, variable: str) -> np.ndarray:
+    def frozen(value: Any) -> Any:
+        return tuple(map(frozen, value)) if isinstance(value, list) else value
+
     stored = dataset[variable].transpose(*SAMPLE_DIMS, ...).values
     if stored.dtype.kind == "f":
         return stored

@@ -40,11 +40,6 @@ def mrbayes_key(name: str) -> str:
     return re.sub(r"[{,]", "_", name.replace("{all}", "")).replace("}", "")
 
 
-def frozen(value: Any) -> Any:
-    """Lists are held as tuples."""
-    return tuple(map(frozen, value)) if isinstance(value, list) else value
-
-
 def _parse_field(key: str, equals: str, value: str) -> tuple[str, Any]:
     key = _parse_text(key)
     if key == "label":

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numpyro_phylo.data.taxa import checked_taxa
-from numpyro_phylo.io.annotations import frozen, parse_comment, parse_value
+from numpyro_phylo.io.annotations import parse_comment, parse_value
 from numpyro_phylo.trees.clades import walk_down
 from numpyro_phylo.trees.newick import format_comment
 from numpyro_phylo.trees.tree import Tree, stack_trees
@@ -88,10 +88,9 @@ def from_biopython(trees: Any) -> Tree:
     return _read(trees.root, lambda clade: clade.clades, describe, "the Biopython tree")
 
 
-def _typed(annotation: Any) -> Any:
+def _typed(value: Any) -> Any:
     """DendroPy leaves what it reads from a comment as text."""
-    value = frozen(annotation)
-    if isinstance(value, tuple):
+    if isinstance(value, list | tuple):
         return tuple(map(_typed, value))
     number = parse_value(value) if isinstance(value, str) else None
     return number if isinstance(number, float) else value

@@ -1,6 +1,7 @@
 """Figures over calendar time."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -14,7 +15,7 @@ from numpyro_phylo.distributions.coalescent import Coalescent
 from numpyro_phylo.mcmc.chains import count, taken
 from numpyro_phylo.plots.axes import ACCENT, LINE, axes_or_new, shown, text_style, time_axis
 from numpyro_phylo.populations.curves import Skygrid, Skyline, as_curve
-from numpyro_phylo.target.sites import unwrap
+from numpyro_phylo.target.sites import Trace, unwrap
 from numpyro_phylo.trees.clades import depths
 from numpyro_phylo.trees.rooting import rooted
 from numpyro_phylo.trees.time_tree import TimeTree
@@ -53,7 +54,7 @@ def plot_population_size(
     posterior = Posterior.of(draws)
     if pop_size is None and not has_coalescent(posterior):
         raise ValueError("These draws have no model with a Coalescent, so pass pop_size.")
-    dates, sizes = _on_grid(posterior, pop_size or (lambda x: _tree_prior(posterior, x).curve))
+    dates, sizes = _on_grid(posterior, pop_size or partial(_curve_in_model, posterior))
     label = "Effective size × generation time"
     return plot_through_time(dates, sizes, ax, label=label, scale="log")
 
@@ -61,12 +62,16 @@ def plot_population_size(
 def has_coalescent(posterior: Posterior) -> bool:
     if posterior.model is None or len(posterior.tree_sites) != 1:
         return False
-    first = taken(posterior.samples, (0, 0))
-    return isinstance(_tree_prior(posterior, jax.device_put(first)), Coalescent)
+    trace = posterior.model.trace_draw(posterior.samples, (0, 0))
+    return isinstance(_tree_prior(posterior, trace), Coalescent)
 
 
-def _tree_prior(posterior: Any, draw: dict[str, Any]) -> Any:
-    return unwrap(posterior.model.trace(draw)[posterior.tree_sites[0]].get("fn"))
+def _tree_prior(posterior: Posterior, trace: Trace) -> Any:
+    return unwrap(trace[posterior.tree_sites[0]].get("fn"))
+
+
+def _curve_in_model(posterior: Any, draw: dict[str, Any]) -> Any:
+    return _tree_prior(posterior, posterior.model.trace(draw)).curve
 
 
 def plot_reproduction_number(
