@@ -1,5 +1,7 @@
 """Phylogenetic trees as NumPyro random variables."""
 
+from numpyro_phylo.dag_pruning.fits import DAGFit, TopTrees, generalized_pruning, top_pruning
+from numpyro_phylo.dag_search.search import search_dag
 from numpyro_phylo.data.alignment import Alignment
 from numpyro_phylo.data.alphabet import DNA, PROTEIN, Alphabet
 from numpyro_phylo.data.calendar import calendar_date, decimal_year
@@ -25,6 +27,7 @@ from numpyro_phylo.distributions.brownian_traits import BrownianTraits
 from numpyro_phylo.distributions.calibrations import calibration, monophyly
 from numpyro_phylo.distributions.clocks import autocorrelated_clock, local_clocks, relaxed_clock
 from numpyro_phylo.distributions.coalescent import Coalescent
+from numpyro_phylo.distributions.composite_ctmc import CompositeCTMC
 from numpyro_phylo.distributions.phylo_ctmc import PhyloCTMC
 from numpyro_phylo.distributions.sbn import SBN
 from numpyro_phylo.distributions.tree_distribution import TreeDistribution
@@ -42,11 +45,12 @@ from numpyro_phylo.io.alignments import read_alignment, write_alignment
 from numpyro_phylo.io.libraries import from_biopython, from_dendropy, to_biopython, to_dendropy
 from numpyro_phylo.io.tables import read_dates, read_metadata
 from numpyro_phylo.io.trees import parse_newick, read_tree, read_trees, write_trees
-from numpyro_phylo.mcmc.moves import CustomMove, GuidedRegraft, Jump, Leap, Regraft, Walker
+from numpyro_phylo.mcmc.moves import CustomMove, GuidedRegraft, Jump, Leap, PathHMC, Regraft, Walker
 from numpyro_phylo.mcmc.summary import move_summary
 from numpyro_phylo.mcmc.threads import all_cores
 from numpyro_phylo.mcmc.tree_nuts import TreeNUTS
 from numpyro_phylo.plots.chains import plot_split_frequencies, plot_tree_space
+from numpyro_phylo.plots.dag import plot_dag
 from numpyro_phylo.plots.time import (
     plot_population_size,
     plot_reproduction_number,
@@ -105,7 +109,9 @@ __all__ = [
     "BirthDeathSkyline",
     "BrownianTraits",
     "Coalescent",
+    "CompositeCTMC",
     "CustomMove",
+    "DAGFit",
     "Evidence",
     "ExponentialGrowth",
     "FixedTopology",
@@ -122,6 +128,7 @@ __all__ = [
     "LeaveOneOutELBO",
     "LogisticGrowth",
     "Mk",
+    "PathHMC",
     "PhyloCTMC",
     "PiecewiseLinear",
     "PopulationCurve",
@@ -139,6 +146,7 @@ __all__ = [
     "Targets",
     "TimeTree",
     "TipDates",
+    "TopTrees",
     "Traits",
     "Tree",
     "TreeDistribution",
@@ -168,11 +176,13 @@ __all__ = [
     "from_arviz",
     "from_biopython",
     "from_dendropy",
+    "generalized_pruning",
     "importance_sampling",
     "local_clocks",
     "monophyly",
     "move_summary",
     "parse_newick",
+    "plot_dag",
     "plot_population_size",
     "plot_reproduction_number",
     "plot_root_to_tip",
@@ -195,6 +205,7 @@ __all__ = [
     "robinson_foulds",
     "rooted",
     "run_until_converged",
+    "search_dag",
     "split_frequencies",
     "stack_trees",
     "stepping_stone",
@@ -202,6 +213,7 @@ __all__ = [
     "to_arviz",
     "to_biopython",
     "to_dendropy",
+    "top_pruning",
     "tree_diagnostics",
     "tree_ess",
     "unrooted",

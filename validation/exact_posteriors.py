@@ -32,6 +32,12 @@ SAMPLERS = {
     "custom": {"moves": [phylo.CustomMove(swap_taxa, 3), phylo.Regraft(0.002)]},
     "coupling": {"moves": [phylo.Walker()], "num_temperatures": 3},
 }
+PATHS = {
+    "paths": {"moves": [phylo.PathHMC(20)]},
+    "plain paths": {"moves": [phylo.PathHMC(20, smoothing=0)]},
+    "heated paths": {"moves": [phylo.PathHMC(20)], "num_temperatures": 2},
+}
+FROM_ZERO = "no_data_from_zero", "data_from_zero"
 EVERY_MOVE = "no_data", "with_data", "clade_factor", "parameter_depends_on_tree"
 OTHERS = (
     "latent_scale",
@@ -46,12 +52,13 @@ OTHERS = (
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--draws", type=int, default=50_000)
-    parser.add_argument("--models", nargs="+", default=EVERY_MOVE + OTHERS)
+    parser.add_argument("--models", nargs="+", default=EVERY_MOVE + OTHERS + FROM_ZERO)
     options = parser.parse_args()
     draws = options.draws
     numpyro.enable_x64()
     cases = [(name, num_taxa, SAMPLERS) for name in EVERY_MOVE for num_taxa in (5, 6)]
     cases += [(name, 5, ["default", "coupling"]) for name in OTHERS]
+    cases += [(name, num_taxa, PATHS) for name in FROM_ZERO for num_taxa in (5, 6)]
     print("| Model | Taxa | Moves | Means | Largest z | RMS z |\n|" + " --- |" * 6)
     worst = 0.0
     for name, num_taxa, labels in (case for case in cases if case[0] in options.models):
@@ -60,7 +67,7 @@ def main() -> int:
         exact = enumerated_means(model, small_models.data(num_taxa).taxa, per_topology)
         for label in labels:
             jax.clear_caches()  # So many samplers would exhaust the memory maps of a process.
-            kernel = phylo.TreeNUTS(model, **SAMPLERS[label])
+            kernel = phylo.TreeNUTS(model, **(SAMPLERS | PATHS)[label])
             num_warmup = 20_000 if label == "jump" else 1000  # Until the DAG has the rarest trees.
             mcmc = MCMC(kernel, num_warmup=num_warmup, num_samples=draws, progress_bar=False)
             mcmc.run(random.key(1))

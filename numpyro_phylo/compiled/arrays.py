@@ -21,6 +21,11 @@ def as_floats(value: Any) -> Any:
     return namespace(value).asarray(value, dtype=float)
 
 
+def floats(*shape: int) -> jax.ShapeDtypeStruct:
+    """Memory for a kernel."""
+    return jax.ShapeDtypeStruct(shape, np.float64)
+
+
 def pad_to_multiple(array: Any, multiples: tuple[int, ...]) -> Any:
     """Append zeros until the trailing axes are multiples of the given sizes."""
     multiples = (1,) * (array.ndim - len(multiples)) + multiples

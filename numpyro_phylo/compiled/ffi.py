@@ -75,7 +75,7 @@ def _numba_type(value: Any) -> Any:
 
 @functools.cache
 def _register(kernel: Any, input_types: Any, output_types: Any) -> str:
-    identity = f"{kernel.__module__} {input_types} {output_types} {_build_identity()}"
+    identity = f"{kernel.__module__} {input_types} {output_types} {build_identity()}"
     name = f"{kernel.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
     _KERNELS[name] = kernel, input_types, output_types
     capsule = jax.ffi.pycapsule(_compile_handler(name).ctypes)
@@ -105,7 +105,7 @@ def _api_version() -> tuple[int, ...]:
 
 
 @functools.cache
-def _build_identity() -> str:
+def build_identity() -> str:
     """All that machine code depends on. Numba alone would notice changes to this file only."""
     digest = hashlib.sha256(f"{TARGET} {_api_version()}".encode())
     for path in sorted(Path(__file__).parents[1].rglob("*.py")):

@@ -9,19 +9,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax, random
 from jax.typing import ArrayLike
-from numpyro.distributions import Distribution, constraints
+from numpyro.distributions import Distribution
 
 from numpyro_phylo.compiled.arrays import is_concrete, require_x64
 from numpyro_phylo.data.alignment import Alignment
 from numpyro_phylo.data.alphabet import default_alphabet
 from numpyro_phylo.data.errors import InputError
 from numpyro_phylo.data.patterns import SitePatterns
-from numpyro_phylo.data.taxa import match_taxa
+from numpyro_phylo.distributions.observed_sites import AlignmentColumn, checked_shape
 from numpyro_phylo.evolution.parameters import flatten_batch, nonnegative
 from numpyro_phylo.evolution.site_rates import EqualRates, SiteRates
 from numpyro_phylo.evolution.substitution import ReversibleModel, SubstitutionModel
 from numpyro_phylo.pruning.evolution import Evolution, log_variable
 from numpyro_phylo.pruning.likelihood import Backend
+from numpyro_phylo.pruning.observed import patterns_of
 from numpyro_phylo.traits.ancestors import draw_ancestors
 from numpyro_phylo.trees.tree import Tree
 
@@ -29,16 +30,6 @@ NOT_REVERSIBLE = (
     "The rate matrix is not reversible, so the likelihood depends on the root, and the tree is "
     "unrooted. Use a reversible model such as GTR, or pass a known, rooted tree."
 )
-
-
-class _AlignmentColumn(constraints.ParameterFreeConstraint):
-    is_discrete = True
-    event_dim = 1
-
-    def __call__(self, value: Any) -> Any:
-        if isinstance(value, Alignment):
-            return np.ones(value.num_sites, dtype=bool)
-        return (value >= 0).all(axis=-1)
 
 
 class PhyloCTMC(Distribution):
@@ -63,7 +54,7 @@ class PhyloCTMC(Distribution):
     :param backend: "compiled" or "jax". By default the first on a CPU and the second elsewhere.
     """
 
-    support = _AlignmentColumn()
+    support = AlignmentColumn()
     pytree_data_fields = ("evolution", "constant_counts")
     pytree_aux_fields = ("variable_only", "backend")
 
@@ -177,41 +168,19 @@ class PhyloCTMC(Distribution):
 
     def _patterns(self, value: Any) -> SitePatterns:
         tree, num_states = self.evolution.tree, self.evolution.substitution.num_states
-        if not isinstance(value, Alignment):
-            alphabet = default_alphabet(num_states)
-            if not is_concrete(value):
-                # Compiled code has no bounds checks. A code that this changes has probability zero.
-                last = np.int32(len(alphabet.symbols) - 1)
-                codes = jnp.clip(value, 0, last).astype(alphabet.dtype)
-                return SitePatterns(codes.T, alphabet.allowed, np.arange(len(value), dtype="i4"))
-            value = Alignment(tree.taxa, value, alphabet)
-        if value.alphabet.num_states != num_states:
-            raise InputError(
-                f"{value.source} has {value.alphabet.num_states} states ({value.alphabet.name}), "
-                f"but the substitution model has {num_states}. Use a model for these data, or "
-                "read them with another alphabet."
-            )
-        if self.variable_only and not (varies := value.is_variable()).all():
+        if is_concrete(value) and not isinstance(value, Alignment):
+            value = Alignment(tree.taxa, value, default_alphabet(num_states))
+        patterns = patterns_of(value, tree.taxa, tree.source, num_states)
+        if self.variable_only and is_concrete(value) and not (varies := value.is_variable()).all():
             raise InputError(
                 f"{value.source}: site {varies.argmin() + 1} may be constant, which variable_only "
                 "rules out. Use alignment.select_sites(alignment.is_variable())."
             )
-        if value.taxa == tree.taxa:
-            return value.patterns
-        rows = match_taxa(tree.taxa, tree.source, value.taxa, value.source)
-        return value.patterns._replace(codes=value.patterns.codes[rows])
+        return patterns
 
     def _leading_shape(self, value: Any) -> tuple[int, ...]:
-        shape, (*leading, num_sites) = np.shape(value), self.batch_shape
-        is_named = isinstance(value, Alignment)
-        if len(shape) < 2 or not (is_named or shape[-1:] == self.event_shape):
-            raise InputError(
-                f"Expected codes of shape (sites, taxa) = {self.shape()}, not {shape}."
-            )
-        if num_sites not in (1, shape[-2]):
-            source = value.source if is_named else "the alignment"
-            raise InputError(f"{source} has {shape[-2]} sites, but num_sites is {num_sites}.")
-        return np.broadcast_shapes(tuple(leading), shape[:-2])
+        shape = checked_shape(value, self.shape())
+        return np.broadcast_shapes(self.batch_shape[:-1], shape[:-2])
 
     @property
     def _rates_shape(self) -> tuple[int, ...]:

@@ -35,7 +35,7 @@ class Spectrum(NamedTuple):
         return np.eye(self.projectors.shape[-1]) + change
 
 
-class _Eigensystem(NamedTuple):
+class Eigensystem(NamedTuple):
     values: Any  # Ascending, so the last is zero.
     right: Any  # Eigenvectors, by column.
     left: Any  # Its inverse.
@@ -44,16 +44,16 @@ class _Eigensystem(NamedTuple):
         return Spectrum(self.values[:-1], self.right.T[:-1, :, None] * self.left[:-1, None, :])
 
 
-def _decompose(rate_matrix: Any, freqs: Any) -> _Eigensystem:
+def decompose(rate_matrix: Any, freqs: Any) -> Eigensystem:
     xp = namespace(rate_matrix, freqs)
     root = xp.sqrt(freqs)
     values, vectors = xp.linalg.eigh(root[:, None] * rate_matrix / root)
-    return _Eigensystem(values, vectors / root[:, None], vectors.T * root)
+    return Eigensystem(values, vectors / root[:, None], vectors.T * root)
 
 
 def spectrum_of(rate_matrix: Any, freqs: Any) -> Spectrum:
     """The spectrum of a matrix that is reversible under `freqs`. Do not differentiate it."""
-    return _decompose(rate_matrix, freqs).spectrum()
+    return decompose(rate_matrix, freqs).spectrum()
 
 
 @jax.jit
@@ -93,13 +93,13 @@ def reversible_exponential(rate_matrix: Any, freqs: Any, times: Any) -> Array:
     return _reversible_exponential((rate_matrix, jnp.asarray(times)), jnp.asarray(freqs))
 
 
-def _value_and_system(params: tuple[Array, Array], freqs: Array) -> tuple[Array, _Eigensystem]:
-    system = _decompose(params[0], freqs)
+def _value_and_system(params: tuple[Array, Array], freqs: Array) -> tuple[Array, Eigensystem]:
+    system = decompose(params[0], freqs)
     return jnp.maximum(system.spectrum().exponential(params[1]), 0.0), system
 
 
 def _pullback(
-    params: tuple[Array, Array], _: Array, system: _Eigensystem, cotangent: Array
+    params: tuple[Array, Array], _: Array, system: Eigensystem, cotangent: Array
 ) -> tuple[Array, Array]:
     """In the eigenbasis, the derivative of exp(Q t) is a divided difference of exp(λ t)."""
     values, right, left = system

@@ -48,7 +48,7 @@ class SubstitutionModel(Parameterised, ABC):
 
     def spectrum(self) -> Spectrum:
         """The eigenvalues and projectors of Q, if it is reversible."""
-        return spectrum_of(self.rate_matrix(), _state_frequencies(self.freqs))
+        return spectrum_of(self.rate_matrix(), state_frequencies(self.freqs))
 
 
 class ReversibleModel(SubstitutionModel):
@@ -64,7 +64,7 @@ class ReversibleModel(SubstitutionModel):
     @freqs.setter
     def freqs(self, value: ArrayLike) -> None:
         """Check and normalise them, also for a user's subclass."""
-        vars(self)["freqs"] = _state_frequencies(value, self.required_states)
+        vars(self)["freqs"] = state_frequencies(value, self.required_states)
 
     @abstractmethod
     def exchangeabilities(self) -> Any:
@@ -101,7 +101,7 @@ def _normalised(rate_matrix: Any, freqs: Any) -> Any:
     return rate_matrix / -(freqs * rate_matrix.diagonal()).sum()
 
 
-def _state_frequencies(freqs: ArrayLike, num_states: int | None = None) -> Any:
+def state_frequencies(freqs: ArrayLike, num_states: int | None = None) -> Any:
     freqs = probabilities("freqs", freqs, num_states)
     return namespace(freqs).maximum(freqs, _LOWEST_FREQUENCY)
 

@@ -1,16 +1,19 @@
 """The moves that users choose among. Those that are compiled are in `tour`, which loads Numba."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from jax import Array
 
+from numpyro_phylo.subsplits.dag import SubsplitDAG
 from numpyro_phylo.trees.time_tree import TimeTree
 from numpyro_phylo.trees.tree import Tree
 
 _ANY_DISTANCE = 2**31
 _LENGTH_RATE, _HEIGHT_RATE = 0.5, 1.0
+_UNROOTED_ONLY = "A move can be given a dag only if that and the tree are both unrooted."
 
 
 class Step(NamedTuple):
@@ -24,8 +27,6 @@ class Step(NamedTuple):
 class Move:
     #: Whether it can get from any topology to any other.
     reaches_all = True
-    #: Whether it draws on the trees that warm-up has seen.
-    is_guided = False
 
     def steps(self) -> list[Step]:
         return []
@@ -79,14 +80,33 @@ class _RatedMove(Move):
 
 
 @dataclass(frozen=True)
-class Jump(_RatedMove):
+class _GuidedMove(_RatedMove):
+    """It draws on the trees that warm-up has seen."""
+
+    dag: SubsplitDAG | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.dag, SubsplitDAG | None):
+            raise TypeError(f"dag must be a SubsplitDAG, as from search_dag, found {self.dag!r}.")
+        if self.dag is not None and self.dag.rooted:
+            raise ValueError(_UNROOTED_ONLY)
+
+    def dated_steps(self) -> list[Step]:
+        if self.dag is not None:
+            raise ValueError(_UNROOTED_ONLY)
+        return self.steps()
+
+
+@dataclass(frozen=True)
+class Jump(_GuidedMove):
     """Rebuild a region of the tree, lengths too, from the subsplit DAG that warm-up learns.
 
     :param rate: attempts at each step of the tour. By default warm-up sets it.
+    :param dag: one whose trees warm-up should learn too, as from `search_dag`.
     """
 
     reaches_all = False
-    is_guided = True
 
     def steps(self) -> list[Step]:
         from numpyro_phylo.mcmc.tour.jump import StickyJump
@@ -121,10 +141,11 @@ class Regraft(_RatedMove):
 
 
 @dataclass(frozen=True)
-class GuidedRegraft(Regraft):
-    """Like `Regraft`, but propose one branch, by how often warm-up saw the splits that it gives."""
+class GuidedRegraft(Regraft, _GuidedMove):
+    """Like `Regraft`, but propose one branch, by how often warm-up saw the splits that it gives.
 
-    is_guided = True
+    :param dag: as for `Jump`.
+    """
 
     def steps(self) -> list[Step]:
         from numpyro_phylo.mcmc.tour.guided_regraft import CladeGuidedRegraft
@@ -165,12 +186,45 @@ class CustomMove(Move):
     def __post_init__(self) -> None:
         if not callable(self.propose):
             raise TypeError(f"propose must be a function of (rng_key, tree), found {self.propose}.")
-        if not (isinstance(self.repeats, int) and self.repeats >= 1):
-            raise ValueError(f"repeats must be a whole number from 1 up, found {self.repeats}.")
+        _check_count("repeats", self.repeats)
 
     @property
     def name(self) -> str:
         return getattr(self.propose, "__name__", "custom")
+
+
+@dataclass(frozen=True)
+class PathHMC(Move):
+    """Probabilistic path HMC: follow the gradient, and change topology where a length is zero.
+
+    :param num_steps: a path has from one to so many leapfrog steps.
+    :param step_size: in units of branch length. By default warm-up sets it.
+    :param smoothing: lengths under so many step sizes are smoothed. Zero gives the plain method.
+    :param repeats: how many paths an iteration takes.
+    """
+
+    num_steps: int = 100
+    step_size: float | None = None
+    smoothing: float = 2.0
+    repeats: int = 1
+
+    name = "path"
+
+    def __post_init__(self) -> None:
+        _check_count("num_steps", self.num_steps)
+        _check_count("repeats", self.repeats)
+        if self.step_size is not None and not 0 < self.step_size < math.inf:
+            raise ValueError(f"step_size must be positive, found {self.step_size}.")
+        if not 0 <= self.smoothing < math.inf:
+            raise ValueError(f"smoothing must be zero or more, found {self.smoothing}.")
+
+    def dated_steps(self) -> list[Step]:
+        raise ValueError("PathHMC needs an unrooted tree. On a dated one, use the default moves.")
+
+
+def _check_count(name: str, value: Any) -> None:
+    if not (isinstance(value, int) and value >= 1):
+        raise ValueError(f"{name} must be a whole number from 1 up, found {value}.")
 
 
 class MoveSet:
@@ -192,9 +246,14 @@ class MoveSet:
                 "been, so add Walker() or Regraft(). To hold the topology, use FixedTopology."
             )
         self._moves = tuple(moves)
-        self.custom = [move for move in moves if isinstance(move, CustomMove)]
+        #: Those in plain JAX.
+        self.custom = [move for move in moves if isinstance(move, CustomMove | PathHMC)]
         self.is_compiled = len(self.custom) < len(moves)
-        self.is_guided = any(move.is_guided for move in moves)
+        guided = [move for move in moves if isinstance(move, _GuidedMove)]
+        self.is_guided = bool(guided)
+        self.dags = [*dict.fromkeys(move.dag for move in guided if move.dag is not None)]
+        self.has_paths = any(isinstance(move, PathHMC) for move in moves)
+        self.needs_paths = {type(move) for move in moves if move.reaches_all} == {PathHMC}
         self.moves_lengths = any(isinstance(move, Walker) and move.lengths for move in moves)
 
     def on(self, tree: Tree) -> "MoveSet":

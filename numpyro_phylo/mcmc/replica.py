@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax, random
 from numpyro.infer.hmc import HMCState
 
@@ -13,7 +12,8 @@ from numpyro_phylo.mcmc import tuning as warmup
 from numpyro_phylo.mcmc.continuous import NUTSStep
 from numpyro_phylo.mcmc.custom import try_custom_move
 from numpyro_phylo.mcmc.discrete import update_discrete
-from numpyro_phylo.mcmc.moves import CustomMove, MoveSet
+from numpyro_phylo.mcmc.moves import CustomMove, MoveSet, PathHMC
+from numpyro_phylo.mcmc.path_hmc import require_crossings, take_paths
 from numpyro_phylo.mcmc.start import Start
 from numpyro_phylo.mcmc.state import Point, Replica, Split, Tally, Tuning
 from numpyro_phylo.mcmc.tree_update import Progress, Surrogate, num_ends, take_blocks
@@ -46,9 +46,11 @@ class ReplicaKernel:
             moves = self._moves.on(tree)
             if name in context.spacings and not moves.moves_lengths:
                 raise ValueError("A dated tree needs Walker(lengths=True), which moves its dates.")
-            tallies[name] = Tally(*np.zeros((len(Tally._fields), len(moves.names))))
+            tallies[name] = Tally.empty(len(moves.names))
             rates = warmup.adapted_rates(moves.steps, tallies[name])
-            tuning[name] = Tuning(tree, jnp.ones(()), rates, empty_guide(num_ends(tree)))
+            path_scale = jnp.ones(()) if moves.has_paths else None
+            guide = empty_guide(num_ends(tree))
+            tuning[name] = Tuning(tree, jnp.ones(()), rates, guide, path_scale)
         split = Split(jnp.ones(()), jnp.ones((), int), jnp.ones(()))
         return Replica(hmc, context, tuning, split, moments, tallies, jnp.ones(()))
 
@@ -58,7 +60,8 @@ class ReplicaKernel:
         phase = warmup.phase_at(hmc.i, self.num_warmup)
         point, done, cost = Point(hmc.z, context, hmc.potential_energy), {}, 0
         for key, name in zip(keys, sorted(tunings), strict=True):
-            done[name] = Progress(point, tunings[name].guide, tallies[name], jnp.ones(()))
+            guide, path_scale = tunings[name].guide, tunings[name].path_scale
+            done[name] = Progress(point, guide, tallies[name], jnp.ones(()), path_scale)
             if num_ends(tunings[name].reference) > 2:
                 surrogate = Surrogate(self.model, name, point, tunings[name].reference)
                 done[name] = self._move_tree(key, surrogate, done[name], replica, phase)
@@ -78,7 +81,10 @@ class ReplicaKernel:
         hmc, context, moments = lax.cond(is_due, take, skip, hmc, point, moments)
 
         accept_prob = jnp.mean(jnp.array([tree.accept_prob for tree in done.values()] or [1.0]))
-        tunings = {name: tunings[name]._replace(guide=done[name].guide) for name in done}
+        tunings = {
+            name: tunings[name]._replace(guide=tree.guide, path_scale=tree.path_scale)
+            for name, tree in done.items()
+        }
         tallies = {name: done[name].tally for name in done}
         replica = Replica(hmc, context, tunings, split, moments, tallies, accept_prob)
         return self._tuned(replica, done, cost, phase)
@@ -95,16 +101,24 @@ class ReplicaKernel:
         moves = self._moves.on(tuning.reference)
         has_others = moves.custom or surrogate.prior_proposal
         keys = random.split(rng_key, 2 + len(moves.custom)) if has_others else [rng_key]
+        if moves.needs_paths and len(tuning.reference.taxa) > 3:
+            require_crossings(surrogate)
         if moves.steps:
             sweeps = jnp.maximum(replica.split.sweeps, phase.fewest_sweeps)
             steps = self._num_moves or sweeps * warmup.steps_in_sweep(num_ends(tuning.reference))
             progress = take_blocks(keys[0], surrogate, progress, moves, tuning, steps, phase)
         for i, move in enumerate(moves.custom):
-            point, accepted = try_custom_move(keys[1 + i], surrogate.site, move, progress.point)
             work = move.repeats * len(tuning.reference.taxa)
+            if isinstance(move, PathHMC):
+                arguments = surrogate, move, progress, tuning.reference, phase.rate
+                progress, accepted = take_paths(keys[1 + i], *arguments)
+                work *= 2 * move.num_steps  # Half as many gradients, of four passes each.
+            else:
+                point, accepted = try_custom_move(keys[1 + i], surrogate.site, move, progress.point)
+                progress = progress._replace(point=point)
             sums = zip(progress.tally, (move.repeats, move.repeats, accepted, work, 0), strict=True)
             tally = Tally(*(total.at[len(moves.steps) + i].add(more) for total, more in sums))
-            progress = progress._replace(point=point, tally=tally)
+            progress = progress._replace(tally=tally)
         if surrogate.prior_proposal:
             move = CustomMove(surrogate.prior_proposal)
             point, _ = try_custom_move(keys[-1], surrogate.site, move, progress.point)
@@ -125,14 +139,14 @@ class ReplicaKernel:
     ) -> Replica:
         values, tunings = self.model.constrain(replica.hmc.z, replica.context), {}
         if_tuning = partial(jax.tree.map, partial(jnp.where, phase.is_tuning))
-        for name, (reference, block_length, rates, guide) in replica.tuning.items():
+        for name, (reference, block_length, rates, *learnt) in replica.tuning.items():
             if self._num_moves is None:
                 accept_prob = done[name].accept_prob
                 block_length = warmup.adapted_block_length(block_length, accept_prob, phase.rate)
             steps = self._moves.on(reference).steps
             new = values[name], warmup.adapted_rates(steps, replica.tallies[name])
             reference, rates = if_tuning(new, (reference, rates))
-            tunings[name] = Tuning(reference, block_length, rates, guide)
+            tunings[name] = Tuning(reference, block_length, rates, *learnt)
         split = replica.split
         if tunings and self._moves.is_compiled and self._num_moves is None:
             demand = self._demand(replica, cost)

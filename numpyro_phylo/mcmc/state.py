@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpyro.infer.hmc import HMCState
 
 from numpyro_phylo.target.model import Context, Values
@@ -23,6 +24,10 @@ class Tally(NamedTuple):
     work: Any  # In passes over the site patterns.
     benefit: Any  # See `tour.guide.note_change`.
 
+    @classmethod
+    def empty(cls, num_moves: int) -> "Tally":
+        return cls(*np.zeros((len(cls._fields), num_moves)))
+
 
 class Tuning(NamedTuple):
     """What warm-up settles for the moves on one tree."""
@@ -31,6 +36,7 @@ class Tuning(NamedTuple):
     block_length: Any  # As a share of an iteration's steps.
     rates: Any
     guide: Any
+    path_scale: Any = None  # Multiplies the step size of `PathHMC`, if that is a move.
 
 
 class Split(NamedTuple):

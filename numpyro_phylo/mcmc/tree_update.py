@@ -83,6 +83,7 @@ class Progress(NamedTuple):
     guide: Any
     tally: Tally
     accept_prob: Array
+    path_scale: Any
 
 
 class Surrogate:
@@ -136,7 +137,8 @@ def take_blocks(
     A block is reversible under the surrogate π*, and accepting with π(t′) π*(t) / (π(t) π*(t′))
     then keeps π.
     """
-    from numpyro_phylo.mcmc.tour.block import Plan, run_block  # These load Numba.
+    from numpyro_phylo.mcmc.lessons import taught  # These load Numba.
+    from numpyro_phylo.mcmc.tour.block import Plan, run_block
     from numpyro_phylo.mcmc.tour.packing import pack
 
     site = surrogate.site
@@ -155,12 +157,16 @@ def take_blocks(
     step_size = information(partitions, tuning.reference.branch_lengths.mean()) ** -0.5
     settings = tuple(step.settings for step in moves.steps)
     plan = Plan(settings, tuning.rates, block_length, step_size, phase.is_learning)
+    for i, dag in enumerate(moves.dags):
+        key, tree = random.fold_in(rng_key, 2**30 + i), site.tree_at(start.point)
+        guide = taught(key, dag, tree, tables, step_size, start.guide, phase.starts_learning)
+        start = start._replace(guide=guide)
 
     def log_density(point: Point) -> Array:
         return site.log_density(point) + sum(s.log_prob(site.tree_at(point)) for s in unseen)
 
     def take_block(i: Array, before: Progress) -> Progress:
-        old, guide, tally, total_accept_prob = before
+        old, guide, tally, total_accept_prob, path_scale = before
         own_plan = plan._replace(num_scouts=phase.num_scouts * (i == 0) * moves.is_guided)
         tree, gain, guide, tally = run_block(
             seeds[i], site.tree_at(old), own_plan, tables, guide, tally
@@ -168,7 +174,7 @@ def take_blocks(
         new = site.moved(old, tree)
         log_ratio = log_density(new) - log_density(old) - gain
         point, accept_prob = metropolis(thresholds[i], old, new, log_ratio)
-        return Progress(point, guide, tally, total_accept_prob + accept_prob)
+        return Progress(point, guide, tally, total_accept_prob + accept_prob, path_scale)
 
     num_blocks = jnp.clip(jnp.round(num_steps / block_length).astype(int), 1, _MAX_BLOCKS)
     end = lax.fori_loop(0, num_blocks, take_block, start._replace(accept_prob=jnp.zeros(())))

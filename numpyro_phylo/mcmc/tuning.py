@@ -40,6 +40,7 @@ class Phase(NamedTuple):
     is_tuning: Array
     is_last: Array  # of the iterations that tune
     is_learning: Array
+    starts_learning: Array
     num_scouts: Array
     fewest_sweeps: Array
     rate: Array  # of the running adjustments
@@ -56,6 +57,7 @@ def phase_at(i: Array, num_warmup: int) -> Phase:
         i < tuned,
         i == tuned - 1,
         is_learning,
+        is_learning & (i == settled),
         (is_learning & (i < scouted) & (i * scouts % span < scouts)).astype(int),
         jnp.where(is_learning, sweeps, i < settled),
         jnp.where(i < tuned, (i + 10.0) ** -0.5, 0.0),

@@ -27,14 +27,7 @@ class Evolution(NamedTuple):
     clock_rate: Any  # (1,) or (branches,)
 
     def categories(self) -> tuple[Any, Any]:
-        """The rates and weights, checked since compiled code trusts their shapes."""
-        rates, weights = map(as_floats, self.site_rates.categories())
-        if rates.ndim != 1 or rates.shape != weights.shape or not len(rates):
-            raise ValueError(
-                f"{type(self.site_rates).__name__}.categories() must give one rate and one weight "
-                f"for each category, but their shapes are {rates.shape} and {weights.shape}."
-            )
-        return rates, weights
+        return checked_categories(self.site_rates)
 
     def process(self) -> tuple[Process, Any]:
         """The process on each branch, and the parent array that it goes with."""
@@ -44,12 +37,7 @@ class Evolution(NamedTuple):
         if self.tree.num_nodes == 2:  # The back ends need an inner node for a root.
             parent, lengths = np.array([2, 2, -1], np.int32), xp.append(lengths, 0.0)
         rates, weights = self.categories()
-        transition = self.substitution.transition_matrices(lengths[:, None] * rates)
-        if transition.shape[2:] != self.substitution.freqs.shape * 2:
-            raise ValueError(
-                f"{type(self.substitution).__name__} has freqs of shape "
-                f"{self.substitution.freqs.shape} but matrices of shape {transition.shape[2:]}."
-            )
+        transition = checked_transitions(self.substitution, lengths[:, None] * rates)
         return Process(transition, self.substitution.freqs, weights), parent
 
     def log_likelihoods(self, patterns: SitePatterns, backend: Backend | None = None) -> Array:
@@ -66,6 +54,28 @@ class Evolution(NamedTuple):
         if not variable_only:
             return _simulate(*arguments)
         return _simulate_variable(*arguments, _variable(self.log_constant()) > _LEAST_VARIABLE)
+
+
+def checked_categories(site_rates: SiteRates) -> tuple[Any, Any]:
+    """The rates and weights, checked since compiled code trusts their shapes."""
+    rates, weights = map(as_floats, site_rates.categories())
+    if rates.ndim != 1 or rates.shape != weights.shape or not len(rates):
+        raise ValueError(
+            f"{type(site_rates).__name__}.categories() must give one rate and one weight "
+            f"for each category, but their shapes are {rates.shape} and {weights.shape}."
+        )
+    return rates, weights
+
+
+def checked_transitions(substitution: SubstitutionModel, times: Any) -> Any:
+    """Shape (branches, categories, states, states)."""
+    transition = substitution.transition_matrices(times)
+    if transition.shape[2:] != substitution.freqs.shape * 2:
+        raise ValueError(
+            f"{type(substitution).__name__} has freqs of shape "
+            f"{substitution.freqs.shape} but matrices of shape {transition.shape[2:]}."
+        )
+    return transition
 
 
 def _variable(log_constant: Array) -> Array:

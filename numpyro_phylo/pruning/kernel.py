@@ -19,18 +19,12 @@ from numpyro_phylo.compiled.vectors import (
 )
 from numpyro_phylo.pruning import blocks, rescaling
 from numpyro_phylo.pruning.blocks import Operand
+from numpyro_phylo.pruning.by_site import Data
 from numpyro_phylo.pruning.process import Process
 from numpyro_phylo.pruning.schedule import NO_NODE, Schedule, assign_slots, find_order
 
 # A message is rescaled once it may have fallen below this. Two such can still be multiplied.
 _SAFE = 2.0**-300
-
-
-class Data(NamedTuple):
-    parent: Any  # (nodes,)
-    codes: Any  # (taxa, patterns)
-    indicators: Any  # A block with one lane for each code.
-    weights: Any  # (patterns,): what each log likelihood is multiplied by in the gradient
 
 
 class Scratch(NamedTuple):
@@ -77,14 +71,14 @@ def prune(
     """Each pattern's log likelihood and, unless `gradient` is empty, that of their weighted sum."""
     num_taxa, num_patterns = data.codes.shape
     with_gradient = gradient.freqs.size > 0
-    num_joins = find_order(schedule, data.parent, num_taxa)
+    num_joins = find_order(schedule, data.structure, num_taxa)
     set_all(gradient.transition, 0.0)
     set_all(gradient.freqs, 0.0)
     set_all(gradient.category_weights, 0.0)
     if num_joins == 0:
         set_all(log_likelihoods, math.nan)
         return
-    num_slots = assign_slots(schedule, num_joins, num_taxa, not with_gradient, len(data.parent))
+    num_slots = assign_slots(schedule, num_joins, num_taxa, not with_gradient, len(data.structure))
     num_categories = len(process.category_weights)
     _, tiles, columns, _, width = scratch.temporary.shape
     room = len(scratch.pool) // (num_slots * (num_categories if with_gradient else 1))
@@ -309,7 +303,7 @@ def _by_state(state: Any, node: int, category: int) -> tuple[Any, Any]:
 
 @inlined
 def _is_extra(state: Any, node: int) -> bool:
-    return node >= len(state.data.parent)
+    return node >= len(state.data.structure)
 
 
 @inlined

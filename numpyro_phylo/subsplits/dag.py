@@ -16,6 +16,7 @@ from numpyro_phylo.compiled.arrays import is_concrete
 from numpyro_phylo.data.errors import InputError
 from numpyro_phylo.subsplits import estimators, summaries
 from numpyro_phylo.subsplits.census import take_census
+from numpyro_phylo.subsplits.edges import Edge, Edges, named
 from numpyro_phylo.subsplits.lookup import Lookup
 from numpyro_phylo.subsplits.rooting import add_root, drop_root, rooted_parents
 from numpyro_phylo.subsplits.tables import Tables
@@ -37,6 +38,10 @@ class Support:
     def lookup(self) -> Lookup:
         with jax.ensure_compile_time_eval():  # A cached tracer would outlive its trace.
             return jax.tree.map(jnp.asarray, Lookup.of(self.tables))
+
+    @cached_property
+    def edges(self) -> Edges:
+        return Edges.of(self.tables, self.rooted)
 
     def draw(self, key: Array, logits: Any, num_draws: int) -> Array:
         """Parent arrays of 2n - 1 nodes. An unrooted tree has its root beside the first taxon."""
@@ -141,6 +146,15 @@ class SubsplitDAG:
     @property
     def rooted(self) -> bool:
         return self.support.rooted
+
+    @property
+    def num_edges(self) -> int:
+        """How many branch lengths it takes to give one to every branch of every tree."""
+        return len(self.support.edges.keys)
+
+    def edges(self) -> list[Edge]:
+        """The edges that those lengths belong to, in their order."""
+        return named(self.support.edges.keys, self.taxa)
 
     def __repr__(self) -> str:
         kind, num_choices = (

@@ -34,7 +34,7 @@ from numpyro_phylo.vi.search import (
     search,
 )
 from numpyro_phylo.vi.statements import Drawn, read_tables
-from numpyro_phylo.vi.supports import estimated_dag, given_dags
+from numpyro_phylo.vi.supports import estimated_dag, given_dags, updated_dag
 
 #: The mutable site that counts steps, for annealing.
 STEP = "_sbn_guide_step"
@@ -47,8 +47,8 @@ class SBNGuide:
     the sampler, and it starts from the frequencies and moments seen.
 
     :param model: a NumPyro model.
-    :param dag: the topologies to choose among and their first probabilities, or a dict of those by
-        site. By default the sampler runs until new chains stay inside what it has found.
+    :param dag: the topologies to choose among, as from `search_dag`, or a dict of those by site.
+        By default the sampler runs until new chains stay inside what it has found.
     :param rest: the autoguide for the continuous sites besides trees, as a class or a function of a
         model. It sees them unconstrained and standardised.
     :param max_draws: the most draws that the search may take. By default it depends on their cost.
@@ -120,6 +120,7 @@ class SBNGuide:
                 f"Only {count(inside)} of {count(draws.seen)} draws from the posterior lie in the "
                 "given DAG, so it misses nearly all that the data support. Leave dag out."
             )
+        dags |= {name: updated_dag(dag, inside[name]) for name, dag in given.items() if dag}
         self._family = Family(family_key, model, dags, inside, self._rest)
         #: Draws from the posterior that played no part in the support.
         self.held_out = draws.held_out

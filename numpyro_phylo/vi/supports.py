@@ -3,8 +3,9 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax import random
+from jax import Array, random
 from numpyro.infer import init_to_feasible
 
 from numpyro_phylo.data.errors import InputError
@@ -17,6 +18,8 @@ from numpyro_phylo.trees.time_tree import TimeTree
 from numpyro_phylo.trees.tree import Tree
 
 _EM_ALPHA, _NODES_FOR_EM = 0.01, 3e7
+# In each context, a given DAG's own probabilities are worth so many draws.
+_PRIOR_DRAWS = 10.0
 
 
 def given_dags(model: Model, dag: Any) -> Values:
@@ -47,3 +50,15 @@ def estimated_dag(trees: Tree) -> SubsplitDAG:
     return SubsplitDAG.from_trees(
         trees, estimator="em", rooted=rooted, alpha=_EM_ALPHA, max_iterations=steps
     )
+
+
+def updated_dag(dag: SubsplitDAG, trees: Tree) -> SubsplitDAG:
+    """With probabilities that follow these of its trees, since training seldom finds a rare one."""
+
+    @jax.jit
+    def updated(log_probs: Array, trees: Tree) -> Array:
+        counts = jax.grad(lambda x: SubsplitDAG(dag.support, x).log_prob(trees).sum())(log_probs)
+        logits = jnp.logaddexp(jnp.log(counts), np.log(_PRIOR_DRAWS) + log_probs)
+        return dag.with_logits(logits).log_probs
+
+    return SubsplitDAG(dag.support, np.asarray(updated(dag.log_probs, trees)))

@@ -87,12 +87,12 @@ def test_the_disk_cache_is_reused(installed, expected):
 
 def test_editing_any_compiled_source_changes_the_key_of_the_cache(installed):
     code = """
-from numpyro_phylo.compiled.ffi import _build_identity
+from numpyro_phylo.compiled.ffi import build_identity
 for name in "compiled/vectors", "pruning/blocks", "pruning/kernel", "pruning/schedule":
-    print(_build_identity.__wrapped__())
+    print(build_identity.__wrapped__())
     with open(f"numpyro_phylo/{name}.py", "a") as file:
         file.write("\\n")
-print(_build_identity.__wrapped__())
+print(build_identity.__wrapped__())
 """
     assert len(set(run(code, installed).split())) == 5
 

@@ -109,3 +109,15 @@ def switched_bound(num_taxa):
     switch = numpyro.sample("switch", dist.Bernoulli(0.5))
     rate = numpyro.sample("rate", dist.Uniform(0.0, 1.0 + switch))
     observe(sample_tree(num_taxa), clock_rate=rate)
+
+
+def no_data_from_zero(num_taxa):
+    """Paths need a prior with density at length zero, which this and the next have."""
+    sample_tree(num_taxa, phylo.GammaDirichlet(6.0, 5.0))
+
+
+def data_from_zero(num_taxa):
+    tree = sample_tree(num_taxa, dist.Exponential(8.0))
+    kappa = numpyro.sample("kappa", dist.LogNormal(1.0, 0.5))
+    numpyro.factor("belief", 1.5 * tree.has_clade(["a", "d"]))
+    observe(tree, phylo.HKY(kappa, FREQS), site_rates=phylo.GammaRates(0.8, 4))

@@ -77,3 +77,13 @@ def test_root_to_tip(ax):
     assert (
         phylo.plot_root_to_tip(tree, dates, ax).get_title() == "Rate 0.25, root at 2000, R² = 1.00"
     )
+
+
+def test_a_dag_has_a_box_for_each_subsplit_and_wider_lines_for_commoner_edges(ax):
+    trees = map(phylo.parse_newick, ["((a,'$b$'),c);", "((a,c),'$b$');"])
+    dag = phylo.SubsplitDAG.from_trees(trees, [3, 1], rooted=True)
+    texts = {text.get_text() for text in phylo.plot_dag(dag, ax).texts}
+    assert texts == {" 1 $b$", " 2 a", " 3 c", "1 | 2", "2 | 3", "3 | 1 2", "1 | 2 3"}
+    assert not any(text.get_parse_math() for text in ax.texts)
+    widths = sorted(ax.collections[0].get_linewidths())
+    assert widths == pytest.approx([0.4 + 3 * share for share in [0.25] * 4 + [0.75] * 4])

@@ -1,0 +1,1 @@
+"""Searching for a subsplit DAG that holds the posterior."""
