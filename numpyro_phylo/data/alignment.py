@@ -116,6 +116,10 @@ class Alignment:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self.patterns.codes.T[self.patterns.pattern_of_site], dtype)
 
+    def __jax_array__(self) -> jax.Array:
+        """NumPyro broadcasts the value of a masked site."""
+        return jax.numpy.asarray(np.asarray(self))
+
     def sequences(self) -> dict[str, str]:
         """Each taxon's sequence as text."""
         symbols = np.array(self.alphabet.symbols, dtype=object)

@@ -37,6 +37,10 @@ class Traits:
                 f"{source}: {describe_names(partial)} must have all their values, or none."
             )
 
+    def __jax_array__(self) -> jax.Array:
+        """NumPyro broadcasts the value of a masked site."""
+        return jax.numpy.asarray(self.values)
+
     @classmethod
     def from_table(cls, table: Any) -> "Traits":
         """From columns of a pandas table whose index is the taxa, as `read_metadata` gives."""

@@ -147,6 +147,10 @@ class Tree:
         array[..., 0], array[..., : self._times.shape[-1], 1] = self.parent, self._times
         return array
 
+    def __jax_array__(self) -> Array:
+        times = jnp.zeros(self.parent.shape).at[..., : self._times.shape[-1]].set(self._times)
+        return jnp.stack([self.parent, times], axis=-1)
+
     # A batch is a sequence of trees.
 
     def __len__(self) -> int:

@@ -51,6 +51,14 @@ def test_handlers_weigh_the_sites(handler, num_sites, weights):
     assert_allclose(gradient, reference.finite_differences(exact, TREE.branch_lengths), rtol=1e-6)
 
 
+def test_trees_and_traits_can_be_masked():
+    prior = phylo.Coalescent(TREE.taxa, 1.0)
+    tree, traits = prior.sample(random.key(0)), phylo.Traits(TREE.taxa[::-1], np.arange(4.0))
+    for fn, value in (prior, tree), (phylo.BrownianTraits(tree, np.zeros(1), np.eye(1)), traits):
+        masked = jax.jit(lambda mask, value, fn=fn: fn.mask(mask).log_prob(value))
+        assert_allclose(masked(np.array([True, False]), value), [fn.log_prob(value), 0])
+
+
 def test_a_mask_on_the_distribution_and_a_subsample():
     sites, each = phylo.PhyloCTMC(TREE, HKY, 21), sum_over_ancestors(TREE, ALIGNMENT, HKY)
     assert_allclose(sites.mask(MASK).log_prob(ALIGNMENT), MASK * each)
