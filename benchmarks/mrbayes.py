@@ -46,9 +46,9 @@ def run(program, text, folder, seconds=None):
         subprocess.run([program, "run.nex"], cwd=folder, check=True, stdout=log, timeout=seconds)
 
 
-def run_for(seconds, program, genes, case, num_chains, seed, folder):
+def run_for(seconds, program, genes, case, num_chains, seed, folder, thinning=100):
     # On a large tree, a parsimony start saves MrBayes much time.
-    options = "samplefreq=1000 starttree=parsimony" if case.is_large else "samplefreq=100"
+    options = "samplefreq=1000 starttree=parsimony" if case.is_large else f"samplefreq={thinning}"
     commands = f"""set seed={seed + 1} swapseed={seed + 1}; {BEAGLE}
         mcmc ngen=1000000000 nruns=1 nchains={num_chains} {options}
         printfreq=1000000 diagnfreq=1000000000 checkpoint=no;"""

@@ -33,11 +33,12 @@ def topology_errors(dag, data, name):
 
 
 def main():
-    data, name, seed, started, folder = sys.argv[1:]
+    data, name, seed, support, started, folder = sys.argv[1:]
     numpyro.enable_x64()
     data, keys = Path(data), random.split(random.key(int(seed)), 3)
     model, genes = CASES[name].model, CASES[name].genes(data)
-    guide = phylo.SBNGuide(model)
+    dag = phylo.search_dag(genes[0], phylo.JC69()) if support == "search_dag" else None
+    guide = phylo.SBNGuide(model, dag)
     svi = SVI(model, guide, numpyro.optim.Adam(0.001), phylo.VIMCO(10))
     params, state, _ = jax.block_until_ready(svi.run(keys[0], NUM_STEPS, genes))
     result = {"fit_seconds": time.time() - float(started), "missing_mass": guide.missing_mass}
@@ -49,8 +50,8 @@ def main():
     result |= {"elbo": weighted.elbo, "pareto_k": weighted.pareto_k, "ess": weighted.ess / 50_000}
     result |= {"mean_of_1000": estimates.mean(), "spread_of_1000": estimates.std(ddof=1)}
     result |= topology_errors(guide.dag(params), data, name)
-    support = (tree.to_newick().replace("'", "") for tree in weighted.samples["tree"][:300])
-    Path(folder, "support.nwk").write_text("\n".join(support))
+    trees = (tree.to_newick().replace("'", "") for tree in weighted.samples["tree"][:300])
+    Path(folder, "support.nwk").write_text("\n".join(trees))
 
     # One call from Python for each step, as in `svi.run` with its progress bar.
     update, num_steps = (

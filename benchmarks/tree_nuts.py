@@ -14,7 +14,7 @@ import numpyro
 
 import numpyro_phylo as phylo
 from benchmarks.cases import CASES
-from numpyro_phylo import GuidedRegraft, Jump, Regraft, Walker
+from numpyro_phylo import GuidedRegraft, Jump, PathHMC, Regraft, Walker
 
 NUM_WARMUP = 1000
 VARIANTS = {
@@ -24,6 +24,9 @@ VARIANTS = {
     "no-regrafts": {"moves": [Walker(), Jump()]},
     "guided-for-jumps": {"moves": [Walker(), Regraft(), GuidedRegraft()]},
     "with-guided": {"moves": [Walker(), Regraft(), Jump(), GuidedRegraft()]},
+    "paths": {"moves": [PathHMC()]},
+    "with-paths": {"moves": [Walker(), Regraft(), Jump(), PathHMC(20)]},
+    "with-search": {},  # Its jumps get a DAG once the data are read.
     "coupled-for-jumps": {"moves": [Walker(), Regraft()], "num_temperatures": 4},
     "with-coupling": {"num_temperatures": 4},
 }
@@ -50,8 +53,11 @@ def main() -> None:
     data, name, variant, seed, started, seconds, folder = sys.argv[1:]
     numpyro.enable_x64()
     case, started = CASES[name], float(started)
-    kernel, size = phylo.TreeNUTS(case.model, **VARIANTS[variant]), 2 if case.is_large else 50
-    arguments = (case.genes(Path(data)),)
+    arguments, options = (case.genes(Path(data)),), VARIANTS[variant]
+    if variant == "with-search":
+        dag = phylo.search_dag(arguments[0][0], phylo.JC69(), rng_key=jax.random.key(int(seed)))
+        options = {"moves": [Walker(), Regraft(), Jump(dag=dag)]}
+    kernel, size = phylo.TreeNUTS(case.model, **options), 2 if case.is_large else 50
     timed = sample_until(started + float(seconds), kernel, arguments, int(seed), size)
     if not (finished := list(timed)):
         return

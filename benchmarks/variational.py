@@ -23,14 +23,17 @@ def main():
     parser.add_argument("out", type=Path)
     parser.add_argument("--cases", nargs="+", default=[f"DS{i}" for i in range(1, 9)])
     parser.add_argument("--seed", default="0")
+    parser.add_argument("--support", choices=["default", "search_dag"], default="default")
     parser.add_argument("--vbpi", help="a clone of zcrabbit/vbpi-torch")
     parser.add_argument("--python", default=sys.executable, help="one that can run it")
     options = parser.parse_args()
     for name in options.cases:
-        (folder := options.out / f"{name}-{options.seed}").mkdir(parents=True, exist_ok=True)
-        command = "-m", "benchmarks.sbn_fit", options.data, name, options.seed, str(time.time())
+        folder = options.out / f"{name}-{options.support}-{options.seed}"
+        folder.mkdir(parents=True, exist_ok=True)
+        command = "-m", "benchmarks.sbn_fit", options.data, name, options.seed, options.support
         with open(folder / "log", "w") as log:
-            subprocess.run([sys.executable, *command, folder], check=True, stderr=log)
+            command += str(time.time()), folder
+            subprocess.run([sys.executable, *command], check=True, stderr=log)
         result = json.loads((folder / "fit.json").read_text())
         if options.vbpi:
             files = options.vbpi, options.data / CASES[name].file, folder / "support.nwk"
