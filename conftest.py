@@ -1,15 +1,12 @@
 import os
 from pathlib import Path
 
-import jax
 import numpyro
 import pytest
 from hypothesis import settings
 
-# The tests spend most of their time compiling, and these halve it. Later versions lack the second.
-flags = "--xla_backend_optimization_level=0"
-flags += " --xla_cpu_use_fusion_emitters=false" * jax.__version__.startswith("0.10.")
-os.environ.setdefault("XLA_FLAGS", flags)
+# The tests spend most of their time compiling, and this shortens it.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 numpyro.enable_x64()
 numpyro.set_host_device_count(2)
 

@@ -7,33 +7,40 @@ python3 quickstart.py test [ARGUMENTS]    run the tests, with any arguments of p
 
 import hashlib
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-if sys.version_info < (3, 11):  # noqa: UP036
-    sys.exit(
-        f"numpyro-phylo needs Python 3.11 or later, and this is {sys.version.split()[0]}. "
-        "Run this script with a newer one, as in: python3.11 quickstart.py run"
-    )
-
 ROOT = Path(__file__).resolve().parent
-ENVIRONMENT = ROOT / ".quickstart" / f"python{sys.version_info.major}.{sys.version_info.minor}"
+VERSION = (ROOT / ".python-version").read_text().strip()
+ENVIRONMENT = ROOT / ".quickstart" / f"python{VERSION}"
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+
+
+def interpreter() -> str:
+    """Not a later one, for which h5py has no build."""
+    if sys.version.startswith(f"{VERSION}."):
+        return sys.executable
+    return shutil.which(f"python{VERSION}") or sys.exit(
+        f"numpyro-phylo needs Python {VERSION}, and this is {sys.version.split()[0]}. Install it, "
+        f"as with 'uv python install {VERSION}', and run this command again."
+    )
 
 
 def install() -> None:
     """Build the environment, unless a whole one was built from this very project."""
     receipt = ENVIRONMENT / "installed.txt"
-    recipe = (ROOT / "pyproject.toml").read_bytes() + os.fsencode(ROOT) + sys.version.encode()
+    recipe = (ROOT / "pyproject.toml").read_bytes() + os.fsencode(ROOT)
     digest = hashlib.sha256(recipe).hexdigest()
     if PYTHON.exists() and receipt.exists() and receipt.read_text() == digest:
         return
+    python = interpreter()
     print(f"Installing into {ENVIRONMENT}. This takes a minute or two, once.", file=sys.stderr)
     receipt.unlink(missing_ok=True)
     pip = [PYTHON, "-m", "pip", "--disable-pip-version-check", "--quiet"]
     for command in [
-        [sys.executable, "-m", "venv", "--clear", ENVIRONMENT],
+        [python, "-m", "venv", "--clear", ENVIRONMENT],
         [*pip, "install", "--editable", ".[test]"],
     ]:
         if subprocess.call(command, cwd=ROOT):

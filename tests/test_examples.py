@@ -1,5 +1,6 @@
 import os
 import runpy
+import shutil
 import subprocess
 import sys
 from importlib.util import module_from_spec, spec_from_file_location
@@ -25,7 +26,7 @@ def test_simulates_an_alignment_like_the_bundled_one(tmp_path, monkeypatch):
 @pytest.fixture
 def quickstart(tmp_path, monkeypatch):
     """A copy of the script whose commands are only recorded, and fail while `broken` is set."""
-    for name in ("quickstart.py", "pyproject.toml"):
+    for name in ("quickstart.py", "pyproject.toml", ".python-version"):
         (tmp_path / name).write_bytes((ROOT / name).read_bytes())
     spec = spec_from_file_location("quickstart", tmp_path / "quickstart.py")
     spec.loader.exec_module(script := module_from_spec(spec))
@@ -57,10 +58,13 @@ def test_quickstart_installs_only_when_it_must(quickstart):
     assert quickstart.installs == 3
 
 
-def test_quickstart_explains_an_old_python(monkeypatch):
-    with pytest.raises(SystemExit, match=r"3\.11 or later"), monkeypatch.context() as patch:
-        patch.setattr(sys, "version_info", (3, 10, 0))
-        runpy.run_path(ROOT / "quickstart.py")
+def test_quickstart_finds_its_python_or_says_which_it_needs(quickstart, monkeypatch):
+    monkeypatch.setattr(sys, "version", "3.10.0")
+    monkeypatch.setattr(shutil, "which", {"python3.14": "found"}.get)
+    assert quickstart.interpreter() == "found"
+    monkeypatch.setattr(shutil, "which", {}.get)
+    with pytest.raises(SystemExit, match=r"needs Python 3\.14, and this is 3\.10"):
+        quickstart.main("run")
 
 
 def test_the_custom_move_is_reported_beside_the_others(capsys):

@@ -33,7 +33,7 @@ class Graph:
         self._parents = defaultdict(list, {self._everything: [(SOURCE, 0)]})
 
     @classmethod
-    def of(cls, dag: SubsplitDAG) -> "Graph":
+    def of(cls, dag: SubsplitDAG) -> Graph:
         """With the DAG's own edges."""
         graph, sides = cls(dag.taxa, dag.rooted), node_sides(dag.support.tables).tolist()
         reached = {SOURCE: SOURCE} | {taxon: taxon for taxon in range(len(dag.taxa))}
@@ -52,7 +52,7 @@ class Graph:
         return graph
 
     @classmethod
-    def spanning(cls, taxa: tuple[str, ...], weights: dict[Subsplit, float]) -> "Graph":
+    def spanning(cls, taxa: tuple[str, ...], weights: dict[Subsplit, float]) -> Graph:
         """Of all the unrooted trees that these subsplits can make."""
         graph, divisions = cls(taxa, rooted=False), defaultdict(list)
         for pair in sorted(weights, key=lambda pair: (sum(pair), pair)):  # Parts come first.

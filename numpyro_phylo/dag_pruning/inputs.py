@@ -21,7 +21,7 @@ class Problem(NamedTuple):
     @classmethod
     def of(
         cls, alignment: Any, substitution: Any, site_rates: Any, dag: SubsplitDAG | None
-    ) -> "Problem":
+    ) -> Problem:
         """With the taxa in the DAG's order, if there is one."""
         require_x64()
         if not isinstance(alignment, Alignment):

@@ -35,7 +35,7 @@ class Memory(NamedTuple):
     matrices: Any  # (categories, states, states)
 
     @classmethod
-    def of(cls, num_slots: int, categories: int, tiles: int, columns: int) -> "Memory":
+    def of(cls, num_slots: int, categories: int, tiles: int, columns: int) -> Memory:
         block = tiles, columns, TILE, LANES
         return cls(
             floats(num_slots, categories, *block),

@@ -32,10 +32,7 @@ from numpyro_phylo.trees.tree import Tree
 _POWER, _PRIOR_MEAN = 0.5, 0.1
 _SETTLING_SWEEPS, _SWEEPS_PER_SCOUT = 50, 5
 # Nearly all the work is in the kernels, so optimising the rest would only delay the start.
-_QUICK_COMPILATION = {"xla_backend_optimization_level": 0}
-if jax.__version__.startswith("0.10."):  # Later versions lack the option.
-    _QUICK_COMPILATION["xla_cpu_use_fusion_emitters"] = False
-_jit = partial(jax.jit, compiler_options=_QUICK_COMPILATION)
+_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
 
 class Scouting:

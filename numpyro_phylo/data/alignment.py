@@ -65,7 +65,7 @@ class Alignment:
         alphabet: Alphabet | None = None,
         *,
         dots: Dots | None = None,
-    ) -> "Alignment":
+    ) -> Alignment:
         """An alignment from each taxon's sequence as text. The options are `read_alignment`'s.
 
         >>> Alignment.from_sequences({"wren": "ACGT", "robin": "AC-U"})
@@ -78,7 +78,7 @@ class Alignment:
     @classmethod
     def from_labels(
         cls, labels: Mapping[str, Any], states: Iterable[str] | None = None
-    ) -> "Alignment":
+    ) -> Alignment:
         """One site, from each taxon's place, host or other label, as in a column of metadata.
 
         :param states: all the labels, in order. By default those that occur, sorted.
@@ -139,7 +139,7 @@ class Alignment:
         fits_all = np.any([fits[codes].all(axis=0) for fits in allowed.T], axis=0)
         return ~fits_all[pattern_of_site]
 
-    def select_sites(self, sites: str | slice | ArrayLike) -> "Alignment":
+    def select_sites(self, sites: str | slice | ArrayLike) -> Alignment:
         """Some of the sites: a charset's name, a slice, indices from zero or a boolean mask."""
         if isinstance(sites, str):
             if sites not in self.charsets:
@@ -151,14 +151,14 @@ class Alignment:
         index = sites if isinstance(sites, slice) else np.asarray(sites)
         return Alignment(self.taxa, np.asarray(self)[index], self.alphabet, source=self.source)
 
-    def select_taxa(self, names: Iterable[str]) -> "Alignment":
+    def select_taxa(self, names: Iterable[str]) -> Alignment:
         """The named taxa, in the order given."""
         columns = find_taxa(names, self.taxa, self.source)
         taxa = [self.taxa[column] for column in columns]
         codes = np.asarray(self)[:, columns]
         return Alignment(taxa, codes, self.alphabet, self.charsets, self.source)
 
-    def codons(self, genetic_code: int | str = "standard") -> "Alignment":
+    def codons(self, genetic_code: int | str = "standard") -> Alignment:
         """The same data with one site for each codon, and the sense codons as states.
 
         A stop codon is an error, except in the last codon, where it counts as missing data. A last
@@ -183,7 +183,7 @@ class Alignment:
         return self is other or (
             isinstance(other, Alignment)
             and (self.taxa, self.alphabet) == (other.taxa, other.alphabet)
-            and all(map(np.array_equal, self.patterns, other.patterns))
+            and all(map(np.array_equal, self.patterns, other.patterns, strict=True))
             and self.charsets.keys() == other.charsets.keys()
             and all(np.array_equal(v, other.charsets[k]) for k, v in self.charsets.items())
         )

@@ -74,7 +74,7 @@ class Alphabet:
 
     def with_sets(
         self, sets: Sequence[np.ndarray], symbols: Sequence[str] | None = None
-    ) -> tuple["Alphabet", list[int]]:
+    ) -> tuple[Alphabet, list[int]]:
         """This alphabet, extended if need be to hold some sets of states, and the code of each.
 
         :param sets: for each set, whether it allows each state.

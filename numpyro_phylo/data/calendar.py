@@ -61,7 +61,7 @@ class DateReader:
             return self._span(text.strip().lower())
         except InputError as error:
             raise InputError(f"the date {text!r} {error}") from None
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             raise InputError(
                 f"the date {text!r} does not exist or is in no known format. Write it as in "
                 "2020-03-15, 2020-03, 2020.2 or [2019.5:2020.5]."

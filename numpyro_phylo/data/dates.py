@@ -72,7 +72,7 @@ class TipDates:
         *,
         date_format: str | None = None,
         source: str = "the dates",
-    ) -> "TipDates":
+    ) -> TipDates:
         """From each taxon's date: text as `read_dates` takes it, a `date`, a number or a pair.
 
         >>> TipDates.from_mapping({"wren": "2019", "robin": 2020.5}).latest
@@ -98,7 +98,7 @@ class TipDates:
         *,
         pattern: str = _DATE_AT_END,
         date_format: str | None = None,
-    ) -> "TipDates":
+    ) -> TipDates:
         """From the date that ends each name, after one of ``| _ / @`` or a space.
 
         :param pattern: for other names, a regular expression whose one group is the date.
@@ -126,7 +126,7 @@ class TipDates:
     def height_bounds(self) -> tuple[np.ndarray, np.ndarray]:
         return self.present - self.latest, self.present - self.earliest
 
-    def select_taxa(self, names: Sequence[str]) -> "TipDates":
+    def select_taxa(self, names: Sequence[str]) -> TipDates:
         """The named taxa, in the order given."""
         rows = find_taxa(names, self.taxa, self.source)
         taxa = [self.taxa[row] for row in rows]

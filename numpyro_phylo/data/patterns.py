@@ -12,13 +12,13 @@ class SitePatterns(NamedTuple):
     allowed: Any  # (codes, states): whether a code allows a state
     pattern_of_site: Any  # (sites,)
 
-    def trimmed(self) -> "SitePatterns":
+    def trimmed(self) -> SitePatterns:
         """Without the codes past the highest in use, which makes tip tables shorter."""
         if not isinstance(self.codes, np.ndarray):
             return self
         return self._replace(allowed=self.allowed[: int(self.codes.max()) + 1])
 
-    def with_blank_taxon(self) -> "SitePatterns":
+    def with_blank_taxon(self) -> SitePatterns:
         """With a first taxon that has only missing data."""
         missing = self.allowed.shape[1]
         blank = np.full((1, self.codes.shape[1]), missing, self.codes.dtype)

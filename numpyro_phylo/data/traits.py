@@ -42,7 +42,7 @@ class Traits:
         return jax.numpy.asarray(self.values)
 
     @classmethod
-    def from_table(cls, table: Any) -> "Traits":
+    def from_table(cls, table: Any) -> Traits:
         """From columns of a pandas table whose index is the taxa, as `read_metadata` gives."""
         cells = np.asarray(table, dtype=object).reshape(len(table), -1)
         rows = [

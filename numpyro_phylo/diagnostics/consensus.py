@@ -19,7 +19,7 @@ class Topology(NamedTuple):
     splits: np.ndarray  # The number of the split that each branch makes.
 
     @classmethod
-    def of(cls, splits: Splits, chosen: np.ndarray) -> "Topology":
+    def of(cls, splits: Splits, chosen: np.ndarray) -> Topology:
         """The tree of some compatible splits, and all the trivial ones."""
         num_taxa = len(splits.trees.taxa)
         if num_taxa == 2 and not splits.rooted:

@@ -45,7 +45,7 @@ class _Chain(NamedTuple):
     def size(self) -> int:
         return len(self.trees) if self.trees else len(next(iter(self.columns.values())))
 
-    def at(self, rows: Any) -> "_Chain":
+    def at(self, rows: Any) -> _Chain:
         columns = {name: values[rows] for name, values in self.columns.items()}
         return self._replace(trees=self.trees and self.trees[rows], columns=columns)
 
@@ -103,7 +103,7 @@ def chain_files(paths: FilePath | Iterable[FilePath]) -> list[ChainFiles]:
         ChainFiles(_partner(path), path) for path in tables if path.resolve() not in claimed
     ]
     if len(trees) == len(tables) and not all(all(each.kinds) for each in by_name):
-        return list(map(ChainFiles, trees, tables))
+        return list(map(ChainFiles, trees, tables, strict=True))
     if len({each.kinds for each in by_name}) > 1:
         lone = next(each.trees or each.parameters for each in by_name if not all(each.kinds))
         raise InputError(f"{lone} lacks its chain's other log. Give two files for every chain.")

@@ -23,7 +23,7 @@ class Spread(NamedTuple):
     upper: Any
 
     @classmethod
-    def of(cls, values: np.ndarray) -> "Spread":
+    def of(cls, values: np.ndarray) -> Spread:
         """Along the last axis. NaN is no value."""
         values, counts = np.sort(values), (~np.isnan(values)).sum(axis=-1, keepdims=True)
 
@@ -39,7 +39,7 @@ class Spread(NamedTuple):
         median = (at((counts - 1) // 2) + at(counts // 2)) / 2
         return cls(*(each[..., 0] for each in (mean, median, at(start), at(start + span))))
 
-    def before(self, present: float) -> "Spread":
+    def before(self, present: float) -> Spread:
         """These heights as dates."""
         return Spread(*(present - x for x in (self.mean, self.median, self.upper, self.lower)))
 

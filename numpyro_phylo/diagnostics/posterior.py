@@ -35,7 +35,7 @@ class Posterior:
     _splits: dict[tuple[str, bool], Splits] = field(default_factory=dict, init=False)
 
     @staticmethod
-    def of(draws: Draws) -> "Posterior":
+    def of(draws: Draws) -> Posterior:
         """From a finished `MCMC`, ArviZ data, the path of its netCDF file, weighted draws, samples
         grouped by chain, or trees: one chain, a list of them, or a batch (chains, draws)."""
         if isinstance(draws, Posterior):
@@ -52,11 +52,11 @@ class Posterior:
             raise TypeError(f"Expected a run, ArviZ data or trees, found {draws!r}.")
         return _of_trees(draws)
 
-    def with_model(self, model: Callable[..., Any], *args: Any, **kwargs: Any) -> "Posterior":
+    def with_model(self, model: Callable[..., Any], *args: Any, **kwargs: Any) -> Posterior:
         """The same draws, known to be from this model. A file does not hold its model."""
         return replace(self, model=Model(model, args, kwargs))
 
-    def without(self, burn_in: float, source: str = "a chain") -> "Posterior":
+    def without(self, burn_in: float, source: str = "a chain") -> Posterior:
         """Without this share of each chain or, from 1 up, this number of its first draws."""
         rows = slice(None), after_burn_in(burn_in, self.shape[1], source)
         samples = {name: values[rows] for name, values in self.samples.items()}

@@ -17,7 +17,7 @@ _VALUES_AT_ONCE = 1_000_000
 
 def tree_diagnostics(
     draws: Draws, min_frequency: float = 0.1, *, rooted: bool | None = None
-) -> "TreeDiagnostics":
+) -> TreeDiagnostics:
     """Measures of mixing among topologies.
 
     :param draws: a run or its trees, as `Posterior.of` takes them.

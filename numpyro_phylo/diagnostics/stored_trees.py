@@ -33,7 +33,7 @@ def variable_name(site: str) -> str:
     return site.replace("/", ".")
 
 
-def trees_to_dataset(trees: Mapping[str, Tree]) -> "Dataset":
+def trees_to_dataset(trees: Mapping[str, Tree]) -> Dataset:
     """Store each site's trees, whose batch shape starts with (chains, draws)."""
     import xarray
 
@@ -77,7 +77,7 @@ def _decoded(dataset: Any, variable: str) -> np.ndarray:
     return np.fromiter((frozen(json.loads(label)) for label in labels), object)[stored]
 
 
-def arrays_to_dataset(arrays: Mapping[str, Any]) -> "Dataset":
+def arrays_to_dataset(arrays: Mapping[str, Any]) -> Dataset:
     """Store arrays whose shapes start with (chains, draws)."""
     import xarray
 

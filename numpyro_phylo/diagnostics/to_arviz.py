@@ -90,8 +90,7 @@ def to_arviz(
 
 def write_netcdf(data: Any, path: FilePath) -> None:
     """Build the file in memory, since HDF5 does not recover from a full disk."""
-    groups = data.to_datatree() if hasattr(data, "to_datatree") else data
-    with groups.to_netcdf(engine="h5netcdf") as content:
+    with data.to_netcdf(engine="h5netcdf") as content:
         write_bytes(content, path)
 
 
@@ -119,8 +118,7 @@ def _convert(
         data = arviz.from_numpyro(run, log_likelihood=False, pred_dims={}, **options)
     else:
         groups = {"posterior": posterior} | ({"sample_stats": stats} if stats else {})
-        is_old = arviz.__version__.startswith("0.")  # ArviZ 1 takes the groups as one argument.
-        data = arviz.from_dict(**(groups if is_old else {"data": groups}), **options)
+        data = arviz.from_dict(groups, **options)
     if isinstance(mcmc, WeightedDraws):
         figures = "pareto_k", "ess", "missed_mass"
         data.posterior.attrs |= {f"importance_{name}": getattr(mcmc, name) for name in figures}
@@ -129,14 +127,11 @@ def _convert(
     return data
 
 
-def _add_group(data: Any, name: str, group: "Dataset", coords: Mapping[str, Any]) -> None:
+def _add_group(data: Any, name: str, group: Dataset, coords: Mapping[str, Any]) -> None:
     labels = {dim: np.arange(size) for dim, size in group.sizes.items()}
     labels |= {dim: index.values for dim, index in data.posterior.coords.items()} | dict(coords)
-    group = group.assign_coords({dim: labels[dim] for dim in group.dims if dim not in group.coords})
-    if hasattr(data, "add_groups"):  # Before ArviZ 1, the container is not a DataTree.
-        data.add_groups({name: group})
-    else:
-        data[name] = group
+    unlabelled = {dim: labels[dim] for dim in group.dims if dim not in group.coords}
+    data[name] = group.assign_coords(unlabelled)
 
 
 def _axis_names(site: Site, shape: tuple[int, ...], event_dim: int | None = None) -> list[str]:
@@ -163,7 +158,7 @@ def _is_alignment(site: Site) -> bool:
     return site["type"] == "sample" and isinstance(unwrap(site["fn"]), PhyloCTMC)
 
 
-def _observed_data(observed: Trace) -> "Dataset":
+def _observed_data(observed: Trace) -> Dataset:
     import xarray
 
     group = xarray.Dataset()
@@ -187,7 +182,7 @@ def _log_likelihoods(model: Model, samples: Values, trace: Trace) -> Values:
     return jax.device_get(numpyro.infer.log_likelihood(model.run, draws, batch_ndims=2))
 
 
-def _log_likelihood_group(values: Values, observed: Trace, join_partitions: bool) -> "Dataset":
+def _log_likelihood_group(values: Values, observed: Trace, join_partitions: bool) -> Dataset:
     import xarray
 
     group = xarray.Dataset()

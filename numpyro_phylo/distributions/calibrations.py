@@ -58,7 +58,7 @@ def calibration(
     _add(name, Calibration(tree, taxa, monophyletic, age, origin, way))
 
 
-def _add(name: str, factor: "Calibration") -> None:
+def _add(name: str, factor: Calibration) -> None:
     numpyro.sample(name, factor, obs=factor.sample(None), infer={"is_auxiliary": True})
 
 

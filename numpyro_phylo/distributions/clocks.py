@@ -54,7 +54,7 @@ def local_clocks(name: str, tree: Tree, root_rate: ArrayLike, scale: ArrayLike) 
     return _inherited(name, root_rate, _Shifts(tree, single("scale", positive("scale", scale))))
 
 
-def _inherited(name: str, root_rate: ArrayLike, prior: "RateChanges") -> Array:
+def _inherited(name: str, root_rate: ArrayLike, prior: RateChanges) -> Array:
     if not prior.tree.has_root:
         raise ValueError(f"The rates of {name!r} pass down from a root, and the tree has none.")
     deviations = numpyro.sample(f"{name}_deviations", prior, infer={BY_BRANCH: True})

@@ -220,7 +220,7 @@ def _translate(table: dict[str, str], source: str, labels: list[str]) -> list[st
     for label in set(labels).difference(table):
         if label.isdigit():
             raise InputError(f"{source}: tip {label} is not among the file's taxa. Add its name.")
-    return list(map(table.get, labels, labels))
+    return list(map(table.get, labels, labels, strict=True))
 
 
 def _newick_lines(batch: Tree, labels: tuple[str, ...]) -> Iterator[str]:

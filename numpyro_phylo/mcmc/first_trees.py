@@ -40,7 +40,7 @@ class Clues(NamedTuple):
     given: Tree | None
 
     @classmethod
-    def find(cls, trace: Trace, name: str, given: Tree | None) -> "Clues":
+    def find(cls, trace: Trace, name: str, given: Tree | None) -> Clues:
         return cls(trace[name], find_partitions(trace, name), calibrations_on(trace, name), given)
 
     @property

@@ -256,7 +256,7 @@ class MoveSet:
         self.needs_paths = {type(move) for move in moves if move.reaches_all} == {PathHMC}
         self.moves_lengths = any(isinstance(move, Walker) and move.lengths for move in moves)
 
-    def on(self, tree: Tree) -> "MoveSet":
+    def on(self, tree: Tree) -> MoveSet:
         is_dated = isinstance(tree, TimeTree)
         return MoveSet(self._moves, self._may_hold and is_dated, is_dated)
 

@@ -25,7 +25,7 @@ class Tally(NamedTuple):
     benefit: Any  # See `tour.guide.note_change`.
 
     @classmethod
-    def empty(cls, num_moves: int) -> "Tally":
+    def empty(cls, num_moves: int) -> Tally:
         return cls(*np.zeros((len(cls._fields), num_moves)))
 
 

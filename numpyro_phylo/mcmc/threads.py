@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 def num_cores() -> int:
     """Those that this process may use, which on a cluster are not all that the machine has."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
 def all_cores(run_chain: Callable[[Any], Any]) -> Callable[[Any], Any]:

@@ -179,7 +179,7 @@ class TreeNUTS(MCMCKernel):
 
     # What `numpyro.infer.Gibbs` asks of a block.
 
-    def wrap_model(self, wrapper: Callable[..., Any]) -> "TreeNUTS":
+    def wrap_model(self, wrapper: Callable[..., Any]) -> TreeNUTS:
         if self._num_temperatures > 1:
             raise ValueError(
                 "A block of Gibbs cannot have several temperatures: the other blocks would see "

@@ -39,7 +39,7 @@ class _Layout(NamedTuple):
     y: np.ndarray
 
     @classmethod
-    def of(cls, tree: Tree, rows: np.ndarray | None = None) -> "_Layout":
+    def of(cls, tree: Tree, rows: np.ndarray | None = None) -> _Layout:
         """Tips take these rows, or else small clades come first. A node is amid its children."""
         parent, num_taxa = np.asarray(tree.parent), len(tree.taxa)
         sizes = Clades.of(parent[None], num_taxa).sizes[0]
@@ -140,7 +140,7 @@ def _text_size(ax: Any, tree: Tree) -> float:
 def _support_text(label: Any) -> str:
     try:
         value = float(label)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return "" if label is None else shown(str(label))
     return f"{value:g}" if value > 1 else f"{value:.2f}".removeprefix("0") * (value < 0.995)
 

@@ -57,7 +57,7 @@ class Epochs(NamedTuple):
     log_q: Array
 
     @classmethod
-    def solve(cls, rates: Rates, change_times: Any, rho: Any) -> "Epochs":
+    def solve(cls, rates: Rates, change_times: Any, rho: Any) -> Epochs:
         """`rho` is the probability of sampling each lineage at the present."""
 
         def cross(sampled: Array, epoch: tuple[Rates, Array]) -> tuple[Array, _Passage]:

@@ -33,7 +33,7 @@ class PopulationCurve(Parameterised, ABC):
     def __call__(self, heights: ArrayLike) -> Array:
         return jnp.exp(self.log_size(as_floats(heights)))
 
-    def after(self, num_coalescences: Any, num_taxa: int) -> "PopulationCurve":
+    def after(self, num_coalescences: Any, num_taxa: int) -> PopulationCurve:
         """The curve that holds once so many pairs of lineages have met."""
         return self
 

@@ -20,7 +20,7 @@ class Data(NamedTuple):
     weights: Any  # (patterns,): what each log likelihood is multiplied by in the gradient
 
     @classmethod
-    def of(cls, structure: Any, patterns: SitePatterns) -> "Data":
+    def of(cls, structure: Any, patterns: SitePatterns) -> Data:
         codes, sites = (
             pad_to_multiple(patterns.codes, (lanes_for(float),)),
             patterns.pattern_of_site,

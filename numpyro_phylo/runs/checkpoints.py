@@ -115,4 +115,4 @@ def _from_bytes(row: np.ndarray, like: TreeNUTSState) -> TreeNUTSState:
 
     leaves, structure = jax.tree.flatten(like)
     parts = np.split(row, np.cumsum([len(part) for part in _as_bytes(like)])[:-1])
-    return jax.tree.unflatten(structure, map(restored, parts, leaves))
+    return jax.tree.unflatten(structure, map(restored, parts, leaves, strict=True))

@@ -21,7 +21,7 @@ class Record(NamedTuple):
     stats: Values
 
     @classmethod
-    def of(cls, model: Model, state: TreeNUTSState) -> "Record":
+    def of(cls, model: Model, state: TreeNUTSState) -> Record:
         trace = trace_at(model, state)
         derived = {name: x["value"] for name, x in trace.items() if x["type"] == "deterministic"}
         stats = {"lp": log_joint(trace), "diverging": state.hmc.diverging}
@@ -47,7 +47,7 @@ class Progress(NamedTuple):
     thinning: int = 1  # Iterations whose count is a multiple of this are kept.
     fingerprint: Any = None  # That of each chain's latest record.
 
-    def extended(self, results: list[tuple[TreeNUTSState, Record]]) -> "Progress":
+    def extended(self, results: list[tuple[TreeNUTSState, Record]]) -> Progress:
         """With each chain's new state, and the record of every iteration that led to it."""
         states, records = zip(*results, strict=True)
         numbers = self.done + 1 + np.arange(count(records[0]))
@@ -60,14 +60,14 @@ class Progress(NamedTuple):
             fingerprint=fingerprints(taken(list(records), -1)),
         )
 
-    def thinned(self, most_draws: float) -> "Progress":
+    def thinned(self, most_draws: float) -> Progress:
         """By halves, to at most so many draws in a chain."""
         draws, thinning = joined(*self.parts), self.thinning
         while count(draws) > most_draws:
             draws, thinning = taken(draws, slice(1, None, 2)), 2 * thinning
         return self._replace(parts=[draws], thinning=thinning)
 
-    def past_check(self) -> "Progress":
+    def past_check(self) -> Progress:
         return self._replace(next_check=int(self.done * _CHECK_GROWTH))
 
     def posterior(self, model: Model) -> Posterior:

@@ -93,7 +93,7 @@ class SubsplitDAG:
         alpha: float = 0.0,
         max_iterations: int = 200,
         tolerance: float = 1e-5,
-    ) -> "SubsplitDAG":
+    ) -> SubsplitDAG:
         """Estimate the distribution that some binary trees came from.
 
         :param trees: a tree, a batch of any shape, or a sequence of trees on the same taxa.
@@ -136,7 +136,7 @@ class SubsplitDAG:
         return (self.log_probs,), self.support
 
     @classmethod
-    def tree_unflatten(cls, support: Support, leaves: tuple[Any]) -> "SubsplitDAG":
+    def tree_unflatten(cls, support: Support, leaves: tuple[Any]) -> SubsplitDAG:
         return cls(support, *leaves)
 
     @property
@@ -165,7 +165,7 @@ class SubsplitDAG:
 
     # These three can be traced.
 
-    def with_logits(self, logits: ArrayLike) -> "SubsplitDAG":
+    def with_logits(self, logits: ArrayLike) -> SubsplitDAG:
         """The same DAG, with the softmax of these in each context as its probabilities."""
         context, logits = self.support.tables.context, self.support.checked(logits)
         return SubsplitDAG(self.support, _log_softmax(logits, context))

@@ -38,7 +38,7 @@ class Edges(NamedTuple):
     keys: list[Key]
 
     @classmethod
-    def of(cls, tables: Tables, rooted: bool) -> "Edges":
+    def of(cls, tables: Tables, rooted: bool) -> Edges:
         num_taxa, starts = tables.num_taxa, tables.starts()
         order = np.argsort(tables.sizes[tables.subsplits].sum(axis=1), kind="stable")
         contexts = np.append(tables.contexts.below[order], len(starts) - 2)

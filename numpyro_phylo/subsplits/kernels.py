@@ -19,7 +19,7 @@ class Softmax(NamedTuple):
     running: Any  # (choices,): sums of weights within each context.
 
     @classmethod
-    def memory(cls, lookup: Lookup, dtype: Any) -> "Softmax":
+    def memory(cls, lookup: Lookup, dtype: Any) -> Softmax:
         sizes = len(lookup.starts) - 1, len(lookup.subsplit)
         return cls(*(jax.ShapeDtypeStruct((size,), dtype) for size in sizes))
 

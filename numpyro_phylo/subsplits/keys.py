@@ -22,7 +22,7 @@ class KeyIndex(NamedTuple):
     window: Any  # 0, 1, ... for each place in the fullest bucket.
 
     @classmethod
-    def of(cls, keys: np.ndarray) -> "KeyIndex":
+    def of(cls, keys: np.ndarray) -> KeyIndex:
         num_buckets = 2 << len(keys).bit_length()
         buckets = keys[:, 0] & (num_buckets - 1)
         order, counts = np.argsort(buckets), np.bincount(buckets, minlength=num_buckets)

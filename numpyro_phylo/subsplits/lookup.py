@@ -18,7 +18,7 @@ class Lookup(NamedTuple):
     pair_subsplit: Any  # and the subsplit.
 
     @classmethod
-    def of(cls, tables: Tables) -> "Lookup":
+    def of(cls, tables: Tables) -> Lookup:
         sides, whole = tables.subsplits, np.zeros(len(tables.subsplits))
         whole[tables.subsplit] = tables.contexts.clade[tables.context]
         order = np.lexsort(sides.T)

@@ -21,11 +21,11 @@ class Contexts(NamedTuple):
     below: np.ndarray  # (subsplits, 2): the context of each side.
 
     @classmethod
-    def of_clades(cls, subsplits: np.ndarray, num_clades: int) -> "Contexts":
+    def of_clades(cls, subsplits: np.ndarray, num_clades: int) -> Contexts:
         return cls(np.arange(num_clades), np.full(num_clades, -1), subsplits)
 
     @classmethod
-    def of_sides(cls, subsplits: np.ndarray, num_clades: int, num_taxa: int) -> "Contexts":
+    def of_sides(cls, subsplits: np.ndarray, num_clades: int, num_taxa: int) -> Contexts:
         sides = subsplits.ravel()
         (inner,) = np.nonzero(sides >= num_taxa)
         inner = inner[np.argsort(sides[inner], kind="stable")]

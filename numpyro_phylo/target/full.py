@@ -55,7 +55,7 @@ class Unconstrained(NamedTuple):
     log_jacobians: Values
 
     @classmethod
-    def of(cls, trace: Trace) -> "Unconstrained":
+    def of(cls, trace: Trace) -> Unconstrained:
         found = cls({}, {}, {}, {})
         for site in filter(is_latent, trace.values()):
             name, value = site["name"], site["value"]

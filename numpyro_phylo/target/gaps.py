@@ -24,7 +24,7 @@ class Spacing(NamedTuple):
     log_gaps: Any
     modes: Any  # (inner nodes, modes)
 
-    def redrawn(self, rng_key: Array, x: Array) -> tuple[Array, "Spacing"]:
+    def redrawn(self, rng_key: Array, x: Array) -> tuple[Array, Spacing]:
         """Other coordinates for the same tree, from a wide normal that keeps idle modes proper."""
         new = len(self.modes) ** 0.5 * random.normal(rng_key, x.shape)
         return new, self._replace(log_gaps=self.log_gaps + self.modes @ (x - new))

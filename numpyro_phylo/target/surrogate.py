@@ -122,7 +122,7 @@ class UnseenSites(NamedTuple):
     partition: Partition
 
     @classmethod
-    def draw(cls, rng_key: Array, seen: Partition, tree: Tree) -> "UnseenSites":
+    def draw(cls, rng_key: Array, seen: Partition, tree: Tree) -> UnseenSites:
         time_key, count_key = random.split(rng_key)
         log_constant = seen.evolution._replace(tree=tree).log_constant()
         num_seen = seen.weights.sum()

@@ -22,7 +22,7 @@ class Warp(NamedTuple):
     last_slopes: Any
 
     @classmethod
-    def cancelling(cls, heights: Any, jumps: Any) -> "Warp":
+    def cancelling(cls, heights: Any, jumps: Any) -> Warp:
         beyond = heights[-1] + heights[-1] / len(heights)
         edges = jnp.concatenate([jnp.zeros(1), heights, beyond[None]])
         return cls(edges, jnp.exp(-jnp.pad(jumps, (1, 0)) / 2), jnp.exp(jnp.pad(jumps, (0, 1)) / 2))

@@ -17,7 +17,7 @@ class Clades(NamedTuple):
     keys: np.ndarray  # Two words. The lowest bit of the first is set by taxon 0 alone.
 
     @classmethod
-    def of(cls, parent: np.ndarray, num_taxa: int) -> "Clades":
+    def of(cls, parent: np.ndarray, num_taxa: int) -> Clades:
         tips = _offsets(parent) + np.arange(num_taxa)
         sizes, starts = np.zeros((2, parent.size + 1), dtype=np.int32)
         low, high = keys = np.zeros((2, parent.size + 1), dtype=np.uint64)

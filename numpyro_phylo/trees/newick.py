@@ -101,7 +101,7 @@ def _add_annotations(
 def format_comment(notes: Mapping[str, Any]) -> str:
     """A node's annotations as "[&key=value,...]", or nothing if it has none."""
     keys = (key if _PLAIN_KEY.fullmatch(key) else _quote_text(key) for key in notes)
-    fields = ",".join(map("{}={}".format, keys, map(_format_value, notes.values())))
+    fields = ",".join(map("{}={}".format, keys, map(_format_value, notes.values()), strict=True))
     return fields and f"[&{fields}]"
 
 

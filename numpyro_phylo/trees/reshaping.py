@@ -68,7 +68,7 @@ def _bypass(neighbours: Neighbours, node: int, num_taxa: int) -> None:
             link(neighbours, node, other[0], sum(ends.values()))
 
 
-def _resolve(neighbours: Neighbours, new_nodes: "itertools.count[int]") -> None:
+def _resolve(neighbours: Neighbours, new_nodes: itertools.count[int]) -> None:
     for node, around in list(neighbours.items()):
         while len(around) > 3:
             joint = next(new_nodes)

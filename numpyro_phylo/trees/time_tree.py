@@ -44,14 +44,14 @@ class TimeTree(Tree):
         return (self.parent, self.heights), (self.taxa, self.present)
 
     @classmethod
-    def tree_unflatten(cls, fixed: Any, arrays: tuple[Any, Any]) -> "TimeTree":
+    def tree_unflatten(cls, fixed: Any, arrays: tuple[Any, Any]) -> TimeTree:
         return cls(*arrays, *fixed)
 
     @property
     def _times(self) -> Any:
         return self.heights
 
-    def _like(self, parent: Any, times: Any, taxa: Sequence[str], annotations: Any) -> "TimeTree":
+    def _like(self, parent: Any, times: Any, taxa: Sequence[str], annotations: Any) -> TimeTree:
         return TimeTree(parent, times, taxa, self.present, annotations, self.source)
 
     def _stacked(self, plain: Tree, batches: list[Any]) -> Tree:

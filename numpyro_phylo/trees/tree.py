@@ -52,7 +52,7 @@ class Tree:
         return (self.parent, self.branch_lengths), self.taxa
 
     @classmethod
-    def tree_unflatten(cls, taxa: tuple[str, ...], arrays: tuple[Any, Any]) -> "Tree":
+    def tree_unflatten(cls, taxa: tuple[str, ...], arrays: tuple[Any, Any]) -> Tree:
         return cls(*arrays, taxa)
 
     # What a subclass that stores other times than lengths overrides.
@@ -61,10 +61,10 @@ class Tree:
     def _times(self) -> Any:
         return self.branch_lengths
 
-    def _like(self, parent: Any, times: Any, taxa: Sequence[str], annotations: Any) -> "Tree":
+    def _like(self, parent: Any, times: Any, taxa: Sequence[str], annotations: Any) -> Tree:
         return Tree(parent, times, taxa, annotations, self.source)
 
-    def _stacked(self, plain: "Tree", batches: list[Any]) -> "Tree":
+    def _stacked(self, plain: Tree, batches: list[Any]) -> Tree:
         return plain
 
     @property
@@ -112,7 +112,7 @@ class Tree:
             self.annotations if annotations else {},
         )
 
-    def with_taxa(self, taxa: Sequence[str], source: str = "the model") -> "Tree":
+    def with_taxa(self, taxa: Sequence[str], source: str = "the model") -> Tree:
         """The same tree with its tips numbered in the order of `taxa`."""
         if tuple(taxa) == self.taxa:
             return self
@@ -161,10 +161,10 @@ class Tree:
     def __bool__(self) -> bool:
         return 0 not in self.batch_shape
 
-    def __iter__(self) -> Iterator["Tree"]:
+    def __iter__(self) -> Iterator[Tree]:
         return (self[index] for index in range(len(self)))
 
-    def __getitem__(self, index: Any) -> "Tree":
+    def __getitem__(self, index: Any) -> Tree:
         index = (*(index if isinstance(index, tuple) else (index,)), slice(None))
         if not self.batch_shape:
             raise TypeError("A single tree cannot be indexed.")
@@ -177,7 +177,7 @@ class Tree:
             annotations = {key: as_objects(values) for key, values in annotations.items()}
         return self._like(parent, times, self.taxa, annotations)._without_padding()
 
-    def with_batch_shape(self, *batch_shape: int) -> "Tree":
+    def with_batch_shape(self, *batch_shape: int) -> Tree:
         """Known trees with other batch axes, as NumPy arrays that need not be copies."""
 
         def reshaped(array: Any, dtype: Any) -> np.ndarray:
@@ -187,7 +187,7 @@ class Tree:
         parent, times = reshaped(self.parent, np.int32), reshaped(self._times, float)
         return self._like(parent, times, self.taxa, annotations)
 
-    def _without_padding(self) -> "Tree":
+    def _without_padding(self) -> Tree:
         used = (self.parent >= 0).any(axis=tuple(range(len(self.batch_shape))))
         used[-1] = True
         if used.all():

@@ -40,14 +40,18 @@ class Field(NamedTuple):
     drive_weights: Array
 
     @classmethod
-    def at(cls, places: Places, start: Values, learnt: Values) -> "Field":
+    def at(cls, places: Places, start: Values, learnt: Values) -> Field:
         """What is learnt is in units of the first scale, so that one step size suits it all."""
         first, change = (
             Columns(*jnp.asarray(each["table"]).at[places.rows].get(mode="clip").sum(axis=1).T)
             for each in (start, learnt)
         )
         change = change._replace(loc=change.loc * jnp.exp(first.log_scale))
-        return cls(Columns(*map(jnp.add, first, change)), places, start["drive"] + learnt["drive"])
+        return cls(
+            Columns(*map(jnp.add, first, change, strict=True)),
+            places,
+            start["drive"] + learnt["drive"],
+        )
 
     def shift(self, others: Array) -> Array:
         """What the other sites, standardised, add to the numbers."""

@@ -37,7 +37,7 @@ class Pilot(NamedTuple):
     held_out: Values  # These show what it misses.
 
     @classmethod
-    def of(cls, samples: Values) -> "Pilot":
+    def of(cls, samples: Values) -> Pilot:
         last = count(samples) * 4 // 5
         return cls(taken(samples, slice(last)), taken(samples, slice(last, None)))
 

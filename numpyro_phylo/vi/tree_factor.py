@@ -43,7 +43,7 @@ class TreeFactor:
         # A subsplit has three rows: its own, and one for each side. A tip takes those of the rare.
         self._rare_rows = int(is_seen.sum()) + 1
         self._subsplit_rows = (self._rare_rows + 3 * is_common * is_common.cumsum()).astype("i4")
-        num_rows = self._rare_rows + 3 * (is_common.sum() + 1)
+        num_rows = self._rare_rows + 3 * (int(is_common.sum()) + 1)
 
         places = jax.jit(jax.vmap(self._places))(rooted, stand_ins, scores)
         for name, each in places.items():

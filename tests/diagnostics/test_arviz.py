@@ -105,7 +105,7 @@ def assert_same(found, expected):
 @pytest.mark.parametrize("name", RUNS)
 def test_arviz_takes_it_and_gives_it_back(runs, name, tmp_path):
     mcmc, data = runs(name)
-    if name != "two trees":  # ArviZ 1 refuses the slashes in its names.
+    if name != "two trees":  # ArviZ refuses the slashes in its names.
         assert type(data) is type(az.from_numpyro(mcmc, log_likelihood=True))
     summary = az.summary(data)
     assert any(row.endswith("tree_length") for row in summary.index)
@@ -113,7 +113,7 @@ def test_arviz_takes_it_and_gives_it_back(runs, name, tmp_path):
     az.plot_trace(data)
     matplotlib.pyplot.close("all")
     loo = az.loo(data, pointwise=True)
-    assert np.isfinite(loo.elpd if hasattr(loo, "elpd") else loo.elpd_loo)
+    assert np.isfinite(loo.elpd)
     assert loo.n_data_points == {"two trees": 19, "fixed": 24}.get(name, 12)
 
     data.to_netcdf(path := tmp_path / "posterior.nc")

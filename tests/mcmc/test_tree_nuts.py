@@ -69,7 +69,9 @@ def test_results_feed_numpyro_and_repeat_and_resume(capsys):
     assert_same_draws(resumed.get_samples(), jax.tree.map(lambda x: x[30:], whole.get_samples()))
     for frozen in "tuning", "split", "context.units", "adapt_state.step_size", "moments":
         before, after = map(attrgetter(frozen), (state, resumed.last_state))
-        assert all(map(np.array_equal, jax.tree.leaves(before), jax.tree.leaves(after)))
+        assert all(
+            map(np.array_equal, jax.tree.leaves(before), jax.tree.leaves(after), strict=True)
+        )
     masses = [x.adapt_state.inverse_mass_matrix[("kappa",)] for x in (state, resumed.last_state)]
     assert masses[0] == masses[1] != 1
     assert len(pickle.loads(pickle.dumps(mcmc)).get_samples()["tree"]) == 30
