@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -5,8 +6,14 @@ import numpyro
 import pytest
 from hypothesis import settings
 
-# The tests spend most of their time compiling, and this shortens it.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# The tests spend most of their time compiling, and these shorten it.
+flags = (
+    "backend_optimization_level=0",
+    "llvm_disable_expensive_passes",
+    "cpu_parallel_codegen_split_count=1",
+)
+os.environ.setdefault("XLA_FLAGS", " ".join(f"--xla_{flag}" for flag in flags))
+gc.set_threshold(200_000)
 numpyro.enable_x64()
 numpyro.set_host_device_count(2)
 

@@ -42,6 +42,7 @@ def test_the_simulated_truth_fits_the_model_and_is_drawn(name, monkeypatch, tmp_
     assert (tmp_path / "figure.png").stat().st_size > 5000
 
 
+@pytest.mark.slow
 def test_the_renewal_example_finds_r_from_files(monkeypatch, tmp_path):
     tips, truth = renewal.simulated(0)
     weeks = truth["weeks"]

@@ -21,7 +21,7 @@ QUARTET = phylo.Alignment.from_sequences(
 )
 
 
-@pytest.mark.parametrize("reference", ["broad", "auto"])
+@pytest.mark.parametrize("reference", [pytest.param("broad", marks=pytest.mark.slow), "auto"])
 def test_a_quartet_has_its_closed_form(reference):
     """The likelihood is a polynomial in exp(-4t/3), whose moments under the prior are known."""
 

@@ -115,11 +115,11 @@ def shift_a_node(rng_key, tree):
 @pytest.mark.parametrize(
     "name",
     [
-        "skygrid",
+        pytest.param("skygrid", marks=pytest.mark.slow),
         "skyline_and_relaxed_clock",
-        "birth_death_skyline",
-        "traits_and_calibration",
-        "inherited_rates",
+        pytest.param("birth_death_skyline", marks=pytest.mark.slow),
+        pytest.param("traits_and_calibration", marks=pytest.mark.slow),
+        pytest.param("inherited_rates", marks=pytest.mark.slow),
         "calibrated",
     ],
 )

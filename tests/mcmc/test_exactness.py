@@ -30,17 +30,17 @@ def check(name, num_taxa, make_kernel=phylo.TreeNUTS, extra_fields=(), num_warmu
 @pytest.mark.parametrize(
     ("name", "num_taxa"),
     [
-        ("no_data", 5),
+        pytest.param("no_data", 5, marks=pytest.mark.slow),
         ("with_data", 2),
         ("with_data", 3),
-        ("with_data", 6),
-        ("clade_factor", 5),
+        pytest.param("with_data", 6, marks=pytest.mark.slow),
+        pytest.param("clade_factor", 5, marks=pytest.mark.slow),
         ("parameter_depends_on_tree", 5),
         ("bounded_lengths", 4),
-        ("scaled_and_masked_partitions", 5),
+        pytest.param("scaled_and_masked_partitions", 5, marks=pytest.mark.slow),
         ("variable_sites_only", 5),
         ("discrete_site", 4),
-        ("two_trees", 5),
+        pytest.param("two_trees", 5, marks=pytest.mark.slow),
     ],
 )
 def test_default_moves(name, num_taxa):
@@ -50,18 +50,27 @@ def test_default_moves(name, num_taxa):
     assert (accepted.mean() > 0.99) == surrogate_is_whole
 
 
-@pytest.mark.parametrize("move", [phylo.Walker(lengths=False), phylo.Regraft(0.5)], ids=repr)
+@pytest.mark.parametrize(
+    "move",
+    [phylo.Walker(lengths=False), pytest.param(phylo.Regraft(0.5), marks=pytest.mark.slow)],
+    ids=repr,
+)
 def test_one_move_under_a_user_factor(move):
     check("clade_factor", 5, partial(phylo.TreeNUTS, moves=[move], num_moves=6))
 
 
-@pytest.mark.parametrize("num_warmup", [0, 6])
+@pytest.mark.parametrize("num_warmup", [0, pytest.param(6, marks=pytest.mark.slow)])
 def test_a_short_warm_up_leaves_a_poor_guide_but_a_valid_chain(num_warmup):
     check("with_data", 5, partial(phylo.TreeNUTS, step_size=0.3), num_warmup=num_warmup)
 
 
 @pytest.mark.parametrize(
-    ("name", "num_taxa"), [("clade_factor", 5), ("discrete_site", 4), ("latent_scale", 4)]
+    ("name", "num_taxa"),
+    [
+        ("clade_factor", 5),
+        pytest.param("discrete_site", 4, marks=pytest.mark.slow),
+        pytest.param("latent_scale", 4, marks=pytest.mark.slow),
+    ],
 )
 def test_coupling(name, num_taxa):
     mcmc = check(name, num_taxa, partial(phylo.TreeNUTS, num_temperatures=3))

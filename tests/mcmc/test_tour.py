@@ -54,7 +54,10 @@ def small_model(name, num_taxa):
 
 
 @pytest.mark.parametrize("move", MOVES)
-@pytest.mark.parametrize(("name", "num_taxa"), [("no_data", 6), ("with_data", 5), ("with_data", 6)])
+@pytest.mark.parametrize(
+    ("name", "num_taxa"),
+    [("no_data", 6), ("with_data", 5), pytest.param("with_data", 6, marks=pytest.mark.slow)],
+)
 def test_blocks_keep_the_surrogate(name, num_taxa, move):
     chain, exact = small_model(name, num_taxa)
     trees, _, _ = chain.run(40_000, plan(12 if num_taxa == 5 else 50, length=0.7, **MOVES[move]))
