@@ -171,3 +171,14 @@ def assert_frequencies(counts, probabilities):
     cell = np.where(expected < 5, expected.argmax(), np.arange(len(expected)))
     counts, expected = np.bincount(cell, counts), np.bincount(cell, expected)
     assert stats.chisquare(counts[expected > 0], expected[expected > 0]).pvalue > 1e-4
+
+
+def outbreak(rng, num_taxa, num_sites, changes=0.5):
+    """An unrooted tree with few changes, and sequences on it with runs of missing data."""
+    tree = phylo.unrooted(random_tree(rng, num_taxa), binary=True)
+    tree = with_lengths(tree, rng.exponential(changes / num_sites, tree.num_branches))
+    sites = phylo.PhyloCTMC(tree, phylo.HKY(4.0, FREQS), num_sites)
+    codes = np.array(sites.sample(jax.random.key(rng.integers(1000))))
+    for start in rng.integers(num_sites, size=num_taxa // 3):
+        codes[start : start + rng.integers(40), rng.integers(num_taxa)] = rng.choice([4, 4, 4, 9])
+    return tree, phylo.Alignment(tree.taxa, codes)

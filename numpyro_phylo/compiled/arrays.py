@@ -21,6 +21,10 @@ def as_floats(value: Any) -> Any:
     return namespace(value).asarray(value, dtype=float)
 
 
+class Unread(jax.ShapeDtypeStruct):
+    """A kernel's scratch memory, where it is too large to copy to a GPU."""
+
+
 def floats(*shape: int) -> jax.ShapeDtypeStruct:
     """Memory for a kernel."""
     return jax.ShapeDtypeStruct(shape, np.float64)

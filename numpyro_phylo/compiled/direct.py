@@ -6,12 +6,14 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numba
 import numpy as np
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from numpyro_phylo.compiled.arrays import Unread
 from numpyro_phylo.compiled.ffi import build_identity
 from numpyro_phylo.compiled.vectors import VECTOR_BYTES
 
@@ -32,6 +34,25 @@ def from_python(kernel: Any) -> Callable[..., None]:
     with contextlib.suppress(RuntimeError):  # No folder is writable.
         dispatcher.enable_caching()
     return dispatcher
+
+
+def from_device(kernel: Any, inputs: tuple[Any, ...], outputs: tuple[Any, ...]) -> Any:
+    """`ffi.call` for a computation on a GPU, which sends the arrays to the host and back."""
+    leaves, structure = jax.tree.flatten(outputs)
+    shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves]
+    given = {i: x for i, x in enumerate(leaves) if not isinstance(x, jax.ShapeDtypeStruct)}
+    wanted = {i: shapes[i] for i, x in enumerate(leaves) if not isinstance(x, Unread)}
+
+    def run(inputs: Any, given: dict[int, Any]) -> dict[int, np.ndarray]:
+        arrays = [*map(allocate, shapes)]
+        for i, value in given.items():
+            arrays[i][...] = value
+        inputs = jax.tree.map(lambda x: np.array(x, order="C")[()], inputs)
+        from_python(kernel)(*inputs, *jax.tree.unflatten(structure, arrays))
+        return {i: arrays[i] for i in wanted}
+
+    results = jax.pure_callback(run, wanted, inputs, given, vmap_method="sequential")
+    return jax.tree.unflatten(structure, [results.get(i) for i in range(len(leaves))])
 
 
 @intrinsic(prefer_literal=True)

@@ -21,6 +21,7 @@ from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
+from numpyro_phylo.compiled.hardware import on_cpu
 from numpyro_phylo.compiled.language import TARGET
 
 #: Where the fields that we touch lie in their structures, in bytes.
@@ -53,8 +54,13 @@ def call(kernel: Any, inputs: tuple[Any, ...], outputs: tuple[Any, ...]) -> Any:
     Inputs are arrays, scalars and (named) tuples of them. Outputs are the same with a
     `jax.ShapeDtypeStruct` for each array, and reach the kernel uninitialised. Scratch memory is
     one more output. An output given as an array starts with that value, and is updated in place.
+    An input may be None, and Numba then drops the branches that test for that.
     """
     inputs = jax.tree.map(jax.numpy.asarray, inputs)
+    if not on_cpu():
+        from numpyro_phylo.compiled.direct import from_device  # It imports this module.
+
+        return from_device(kernel, inputs, outputs)
     target = _register(kernel, _numba_type(inputs), _numba_type(outputs))
     operands, (results, structure), aliases = jax.tree.leaves(inputs), jax.tree.flatten(outputs), {}
     for position, result in enumerate(results):
@@ -67,6 +73,8 @@ def call(kernel: Any, inputs: tuple[Any, ...], outputs: tuple[Any, ...]) -> Any:
 
 
 def _numba_type(value: Any) -> Any:
+    if value is None:
+        return types.none
     if isinstance(value, tuple):
         return types.BaseTuple.from_types([_numba_type(item) for item in value], type(value))
     scalar = numba.from_dtype(value.dtype)
@@ -170,6 +178,8 @@ def _buffers(builder: Any, pointers: Any) -> Iterator[Any]:
 
 
 def _build_value(context: Any, builder: Any, kind: Any, buffers: Iterator[Any]) -> Any:
+    if kind == types.none:
+        return context.get_dummy_value()
     if isinstance(kind, types.BaseTuple):
         items = [_build_value(context, builder, item, buffers) for item in kind]
         return context.make_tuple(builder, kind, items)

@@ -28,12 +28,12 @@ class _SpanModel(models.PrimitiveModel):
         super().__init__(manager, kind, manager.lookup(kind.item).get_value_type().as_pointer())
 
 
-def _span_over(rows: int) -> Any:
+def _span_over(rows: int, lanes: int | None = None) -> Any:
     @intrinsic
     def span_of(_: Any, memory: Any) -> Any:
         item = memory.item if isinstance(memory, Span) else memory.dtype
         dtype = item.dtype if isinstance(item, Vectors) else item
-        result = Span(Vectors(dtype, rows) if rows else dtype)
+        result = Span(Vectors(dtype, rows, lanes) if rows else dtype)
 
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             data = args[0]
@@ -50,6 +50,9 @@ def _span_over(rows: int) -> Any:
 scalars_of = _span_over(0)
 vectors_of = _span_over(1)
 tiles_of = _span_over(TILE)
+# With a lane for each of four states, and not for each pattern: as vectors, or as matrices.
+quads_of = _span_over(1, TILE)
+matrices_of = _span_over(TILE, TILE)
 
 
 @inlined
@@ -188,7 +191,7 @@ def _permute_instruction(kind: Vectors) -> str | None:
 
 @intrinsic
 def pick(_: Any, table: Any, table_size: Any, codes: Any) -> Any:
-    """A tile whose lane i is lane ``codes[i]`` of the table, counting on through its tiles."""
+    """An item whose lane i is lane ``codes[i]`` of the table, counting on through its items."""
     kind = table.item
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -203,13 +206,13 @@ def pick(_: Any, table: Any, table_size: Any, codes: Any) -> Any:
 
 
 def _pick_by_loads(builder: Any, kind: Vectors, table: Any, codes: Any) -> list[Any]:
-    rows = [kind.vector(ir.Undefined)] * TILE
+    rows = [kind.vector(ir.Undefined)] * kind.rows
     for lane in range(kind.lanes):
         code = builder.zext(builder.load(builder.gep(codes, [_INT64(lane)])), _INT64)
         tile = builder.gep(table, [builder.udiv(code, _INT64(kind.lanes))])
         first = builder.bitcast(tile, kind.scalar.as_pointer())
         first = builder.gep(first, [builder.urem(code, _INT64(kind.lanes))])
-        for i in range(TILE):
+        for i in range(kind.rows):
             value = builder.load(builder.gep(first, [_INT64(i * kind.lanes)]))
             rows[i] = builder.insert_element(rows[i], value, _INT32(lane))
     return rows

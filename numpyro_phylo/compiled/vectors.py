@@ -25,16 +25,16 @@ _INT32 = ir.IntType(32)
 
 
 class Vectors(types.Type):
-    def __init__(self, dtype: Any, rows: int) -> None:
+    def __init__(self, dtype: Any, rows: int, lanes: int | None = None) -> None:
         self.dtype, self.rows = dtype, rows
-        self.lanes = 8 * VECTOR_BYTES // dtype.bitwidth
+        self.lanes = lanes or 8 * VECTOR_BYTES // dtype.bitwidth
         self.scalar = ir.DoubleType() if dtype.bitwidth == 64 else ir.FloatType()
         self.vector = ir.VectorType(self.scalar, self.lanes)
         self.bits = ir.VectorType(ir.IntType(dtype.bitwidth), self.lanes)
-        super().__init__(f"Vectors({dtype}, {rows})")
+        super().__init__(f"Vectors({dtype}, {rows}, {self.lanes})")
 
     def __reduce__(self) -> Any:
-        return Vectors, (self.dtype, self.rows)
+        return Vectors, (self.dtype, self.rows, self.lanes)
 
 
 @register_model(Vectors)
@@ -203,6 +203,35 @@ def outer(_: Any, left: Any, right: Any) -> Any:
     return Vectors(left.dtype, TILE * TILE)(left, right), emit
 
 
+@intrinsic
+def transposed(_: Any, value: Any) -> Any:
+    """Of a matrix with four lanes in each row. One row stands for four that are the same."""
+    result = Vectors(value.dtype, TILE, TILE)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        columns = [result.vector(ir.Undefined)] * TILE
+        for i, row in enumerate(_rows(context, builder, args[0], value, result)):
+            for j in range(TILE):
+                entry = builder.extract_element(row, _INT32(j))
+                columns[j] = builder.insert_element(columns[j], entry, _INT32(i))
+        return cgutils.pack_array(builder, columns)
+
+    return result(value), emit
+
+
+@intrinsic
+def unless(_: Any, bit: Any, vector: Any) -> Any:
+    """The vector if the bit is zero, and zeros if it is one, with no branch to mispredict."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        mask = builder.sub(args[0], args[0].type(1))
+        row = builder.bitcast(builder.extract_value(args[1], 0), vector.bits)
+        row = builder.and_(row, splat(builder, vector.bits, mask))
+        return cgutils.pack_array(builder, [builder.bitcast(row, vector.vector)])
+
+    return vector(types.int64, vector), emit
+
+
 def _over_rows(combine: Callable[..., Any]) -> Any:
     @intrinsic
     def reduce_rows(_: Any, tile: Any) -> Any:
@@ -210,7 +239,7 @@ def _over_rows(combine: Callable[..., Any]) -> Any:
             rows = cgutils.unpack_tuple(builder, args[0])
             return cgutils.pack_array(builder, [reduce(partial(combine, builder, tile), rows)])
 
-        return Vectors(tile.dtype, 1)(tile), emit
+        return Vectors(tile.dtype, 1, tile.lanes)(tile), emit
 
     return reduce_rows
 

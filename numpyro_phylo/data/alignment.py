@@ -155,7 +155,7 @@ class Alignment:
         """The named taxa, in the order given."""
         columns = find_taxa(names, self.taxa, self.source)
         taxa = [self.taxa[column] for column in columns]
-        codes = np.asarray(self)[:, columns]
+        codes = self.patterns.codes.T[:, columns][self.patterns.pattern_of_site]
         return Alignment(taxa, codes, self.alphabet, self.charsets, self.source)
 
     def codons(self, genetic_code: int | str = "standard") -> Alignment:

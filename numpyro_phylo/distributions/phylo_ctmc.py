@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax, random
+from jax.sharding import Mesh
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution
 
@@ -21,7 +22,8 @@ from numpyro_phylo.evolution.parameters import flatten_batch, nonnegative
 from numpyro_phylo.evolution.site_rates import EqualRates, SiteRates
 from numpyro_phylo.evolution.substitution import ReversibleModel, SubstitutionModel
 from numpyro_phylo.pruning.evolution import Evolution, log_variable
-from numpyro_phylo.pruning.likelihood import Backend
+from numpyro_phylo.pruning.jax_backend import PartialLikelihoods, partial_likelihoods
+from numpyro_phylo.pruning.likelihood import Backend, Engine
 from numpyro_phylo.pruning.observed import patterns_of
 from numpyro_phylo.traits.ancestors import draw_ancestors
 from numpyro_phylo.trees.tree import Tree
@@ -52,11 +54,14 @@ class PhyloCTMC(Distribution):
     :param constant_counts: for each state, how many constant sites were left out of the alignment.
         Their log likelihood is shared equally among the sites that remain.
     :param backend: "compiled" or "jax". By default the first on a CPU and the second elsewhere.
+        "dense" and "sparse" are the compiled forms, between which the data otherwise decide.
+    :param num_threads: for the compiled code. By default a large likelihood uses all cores.
+    :param mesh: a `jax.sharding.Mesh`. The devices along its axis "sites" share the patterns.
     """
 
     support = AlignmentColumn()
     pytree_data_fields = ("evolution", "constant_counts")
-    pytree_aux_fields = ("variable_only", "backend")
+    pytree_aux_fields = ("variable_only", "engine")
 
     def __init__(
         self,
@@ -69,6 +74,8 @@ class PhyloCTMC(Distribution):
         variable_only: bool = False,
         constant_counts: ArrayLike | None = None,
         backend: Backend | None = None,
+        num_threads: int | None = None,
+        mesh: Mesh | None = None,
         validate_args: bool | None = None,
     ) -> None:
         require_x64()
@@ -80,7 +87,7 @@ class PhyloCTMC(Distribution):
         )
         _check(self.evolution)
         self.variable_only = variable_only
-        self.backend = backend
+        self.engine = Engine.checked(backend, num_threads, mesh)
         self.constant_counts = None
         if constant_counts is not None:
             self.constant_counts = nonnegative("constant_counts", constant_counts)
@@ -131,10 +138,16 @@ class PhyloCTMC(Distribution):
 
         Missing and ambiguous states of the tips are drawn too.
         """
-        if self._leading_shape(value):
-            raise ValueError("Ancestors are drawn for one model at a time. Use vmap for a batch.")
-        states = draw_ancestors(key, *self.evolution.process(), self._patterns(value))
+        states = draw_ancestors(key, *self._one_model(value))
         return states[:, : self.evolution.tree.num_nodes]
+
+    def partials(self, value: Any) -> PartialLikelihoods:
+        """The probability of the tips below each node, given each state there.
+
+        They can be differentiated in the tree's lengths and in every parameter.
+        """
+        found = partial_likelihoods(*self._one_model(value))
+        return jax.tree.map(lambda x: x[:, : self.evolution.tree.num_nodes], found)
 
     def parts(self, value: Any) -> list[tuple[Evolution, SitePatterns]]:
         """Each member of the batch, with its data."""
@@ -151,13 +164,18 @@ class PhyloCTMC(Distribution):
             for i in range(math.prod(leading))
         ]
 
+    def _one_model(self, value: Any) -> tuple[Any, Any, SitePatterns]:
+        if self._leading_shape(value):
+            raise ValueError("This takes one model at a time. Use vmap for a batch.")
+        return *self.evolution.process(), self._patterns(value)
+
     def _log_prob(self, evolution: Evolution, value: Any) -> Array:
         patterns = self._patterns(value)
-        values = evolution.log_likelihoods(patterns, self.backend)
+        values = evolution.log_likelihoods(patterns, self.engine)
         if self.variable_only:
-            values -= log_variable(evolution.log_constant(self.backend))
+            values -= log_variable(evolution.log_constant(self.engine.backend))
         elif self.constant_counts is not None:
-            counts, log_constant = self.constant_counts, evolution.log_constant(self.backend)
+            counts, log_constant = self.constant_counts, evolution.log_constant(self.engine.backend)
             values += counts @ jnp.where(counts > 0, log_constant, 0.0) / len(values)
         if not is_concrete(value):
             possible = (patterns.codes == value.T).all(axis=0)

@@ -49,6 +49,9 @@ class Chains:
     def start(self, rng_key: Array, *settings: Any) -> TreeNUTSState:
         """A new chain, after its warm-up."""
         state = (self._init_compiled if settings else self.init)(rng_key, *settings)
+        return self.warmed_up(state, *settings)
+
+    def warmed_up(self, state: TreeNUTSState, *settings: Any) -> TreeNUTSState:
         for done in range(0, self._num_warmup, BATCH):
             state, _ = self.advance(state, min(self._num_warmup - done, BATCH), *settings)
         return state

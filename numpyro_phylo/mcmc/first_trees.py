@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, random
 
+from numpyro_phylo.compiled.arrays import is_concrete
 from numpyro_phylo.data.errors import InputError
 from numpyro_phylo.distributions.branch_lengths import length_bounds
 from numpyro_phylo.distributions.calibrations import Calibration
@@ -170,6 +171,8 @@ def given_trees(trees: Tree | dict[str, Tree] | None, trace: Trace) -> dict[str,
     trees = dict.fromkeys(names, trees) if isinstance(trees, Tree) else trees or {}
     if unknown := sorted(set(trees) - set(names)):
         raise InputError(f"init_tree names the sites {unknown}, but the trees are {names}.")
+    if not is_concrete(trees):  # These are draws, and have the form of the sites' own.
+        return trees
     with jax.ensure_compile_time_eval():
         return {
             name: _binary(tree.with_taxa(trace[name]["value"].taxa, f"site {name!r}"), trace[name])

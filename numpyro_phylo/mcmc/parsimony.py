@@ -28,8 +28,7 @@ def parsimony_tree(
     :param clades: shape (taxa, clades), true for the members of each that the tree must have.
     """
     num_taxa = len(clades)
-    sets, weights = _state_sets(partitions, num_taxa)
-    sets = namespace(sets).concatenate([sets, (1 + clades).astype(sets.dtype)], axis=1)
+    sets, weights = state_sets(partitions, clades)
     size = 2 * num_taxa - 2
     inputs = jax.random.bits(rng_key, dtype=np.uint64), sets, weights
     outputs = (
@@ -42,16 +41,20 @@ def parsimony_tree(
     return canonical_numbering(*ffi.call(_add_stepwise, inputs, outputs)[:2])
 
 
-def _state_sets(partitions: Sequence[Partition], num_taxa: int) -> tuple[Any, Any]:
-    """One bit for each state that a cell allows. Past 32 states, some share a bit."""
+def state_sets(partitions: Sequence[Partition], clades: np.ndarray) -> tuple[Any, Any]:
+    """One bit for each state that a cell allows. Past 32 states, some share a bit.
+
+    The patterns are followed by a column for each clade.
+    """
     few_states = all(part.patterns.allowed.shape[1] <= 8 for part in partitions)
     dtype = np.uint8 if few_states else np.uint32
-    sets, weights = [np.zeros((num_taxa, 0), dtype)], [np.zeros(0)]
+    sets, weights = [], [np.zeros(0)]
     for part in partitions:
         codes, allowed, _ = part.patterns
         bits = np.bitwise_or.reduce(allowed << (np.arange(allowed.shape[1]) % 32), axis=1)
         sets.append(namespace(codes).asarray(bits, dtype)[codes])
         weights.append(part.weights)
+    sets.append((1 + clades).astype(dtype))
     return namespace(sets).concatenate(sets, axis=1), jnp.concatenate(weights)
 
 
@@ -68,8 +71,7 @@ def _add_stepwise(
 ) -> None:
     rng, links = by_reference(random.Generator(seed)), by_reference(arrays)
     below, above = sets[0], sets[1]
-    clades = slice(len(weights), tips.shape[1])
-    _load_tips(below, tips, weights, rng, _SHARE_OF_PATTERNS)
+    load_tips(below, tips, weights, rng, _SHARE_OF_PATTERNS)
     for i in range(len(order)):  # Shuffle the taxa after the first.
         other = random.below(rng, i + 1)
         order[i], order[other] = order[other], i + 1
@@ -77,20 +79,14 @@ def _add_stepwise(
     tree_links.connect(links, 0, order[0], 0.0)
     for step in range(1, len(order)):
         tip, joint = order[step], len(tips) + step - 1
-        best, lowest = 0, np.inf
-        for position in range(1, _fitch(links, parent, below, above) if step > 1 else 1):
-            node = links.order[position]
-            cost = _cost(below[node], above[node], below[tip]) + random.uniform(rng)
-            cost += (len(weights) + 1) * _cost(
-                below[node][clades], above[node][clades], below[tip][clades]
-            )
-            if cost < lowest:
-                best, lowest = node, cost
+        best = 0
+        if step > 1:
+            best = best_branch(links, parent, sets, tip, len(weights), changes[:0], rng)
         tree_links.connect(links, joint, tip, 0.0)
         ends = best, parent[best] if step > 1 else order[0]
         tree_links.insert(links, joint, tip, ends, (0.0, 0.0))
 
-    _load_tips(below, tips, weights, rng, 1.0)
+    load_tips(below, tips, weights, rng, 1.0)
     _fitch(links, parent, below, above)
     for node in range(len(changes)):
         changes[node] = 0.0
@@ -99,7 +95,26 @@ def _add_stepwise(
 
 
 @compiled
-def _load_tips(below: Any, tips: Any, weights: Any, rng: Any, share: float) -> None:
+def best_branch(
+    links: Any, parent: Any, sets: Any, tip: int, num_patterns: int, heights: Any, rng: Any
+) -> int:
+    """The node below it. If there are `heights`, the branch must reach above the tip."""
+    below, above, clades = sets[0], sets[1], slice(num_patterns, sets.shape[2])
+    best, lowest = 0, np.inf
+    for position in range(1, _fitch(links, parent, below, above)):
+        node = links.order[position]
+        if len(heights) and max(heights[node], heights[parent[node]]) <= heights[tip]:
+            continue
+        broken = cost(below[node][clades], above[node][clades], below[tip][clades])
+        total = cost(below[node], above[node], below[tip]) + random.uniform(rng)
+        total += (num_patterns + 1) * broken
+        if total < lowest:
+            best, lowest = node, total
+    return best
+
+
+@compiled
+def load_tips(below: Any, tips: Any, weights: Any, rng: Any, share: float) -> None:
     """A pattern that is left out allows every state."""
     for i in range(tips.shape[1]):
         is_used = i >= len(weights) or (weights[i] > 0 and random.uniform(rng) < share)
@@ -136,7 +151,7 @@ def _merge(out: Any, left: Any, right: Any) -> None:
 
 
 @compiled
-def _cost(left: Any, right: Any, tip: Any) -> int:
+def cost(left: Any, right: Any, tip: Any) -> int:
     total = np.int32(0)
     for i in range(len(tip)):
         shared = left[i] & right[i]

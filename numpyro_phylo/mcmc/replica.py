@@ -1,5 +1,6 @@
 """One iteration at one temperature: each tree, then the discrete sites, then NUTS."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,7 @@ from numpyro_phylo.mcmc.start import Start
 from numpyro_phylo.mcmc.state import Point, Replica, Split, Tally, Tuning
 from numpyro_phylo.mcmc.tree_update import Progress, Surrogate, num_ends, take_blocks
 from numpyro_phylo.target.model import Context, Model
+from numpyro_phylo.trees.tree import Tree
 
 
 class ReplicaKernel:
@@ -28,17 +30,19 @@ class ReplicaKernel:
         num_moves: int | None,
         settings: dict[str, Any],
         num_warmup: int,
+        lessons: Mapping[str, Tree],
     ) -> None:
         self.model, self.num_warmup = model, num_warmup
         self.nuts = NUTSStep(model, settings, num_warmup)
-        self._moves, self._num_moves = moves, num_moves
+        self._moves, self._num_moves, self._lessons = moves, num_moves, lessons
 
     def init(self, rng_key: Array, start: Start) -> Replica:
         from numpyro_phylo.mcmc.tour.guide import empty_guide  # Loads Numba.
 
         hmc, context, moments = self.nuts.init(rng_key, start.point, start.gradient)
         num_taxa = max((len(start.values[name].taxa) for name in context.parents), default=0)
-        if not context.has_only_lengths(hmc.z) and num_taxa <= warmup.MOST_TAXA_TO_ANNEAL:
+        may_anneal = num_taxa <= warmup.MOST_TAXA_TO_ANNEAL and not self._lessons
+        if may_anneal and not context.has_only_lengths(hmc.z):
             context = context._replace(alignment_power=jnp.ones(()))
         tuning, tallies = {}, {}
         for name in context.parents:
@@ -57,7 +61,7 @@ class ReplicaKernel:
     def step(self, rng_key: Array, replica: Replica) -> Replica:
         hmc, context, tunings, split, moments, tallies, _ = replica
         discrete_key, nuts_key, *keys = random.split(rng_key, 2 + len(tunings))
-        phase = warmup.phase_at(hmc.i, self.num_warmup)
+        phase = warmup.phase_at(hmc.i, self.num_warmup, knows_peaks=bool(self._lessons))
         point, done, cost = Point(hmc.z, context, hmc.potential_energy), {}, 0
         for key, name in zip(keys, sorted(tunings), strict=True):
             guide, path_scale = tunings[name].guide, tunings[name].path_scale
@@ -106,7 +110,10 @@ class ReplicaKernel:
         if moves.steps:
             sweeps = jnp.maximum(replica.split.sweeps, phase.fewest_sweeps)
             steps = self._num_moves or sweeps * warmup.steps_in_sweep(num_ends(tuning.reference))
-            progress = take_blocks(keys[0], surrogate, progress, moves, tuning, steps, phase)
+            earlier = self._lessons.get(surrogate.site.name) if moves.is_guided else None
+            progress = take_blocks(
+                keys[0], surrogate, progress, moves, tuning, steps, phase, earlier
+            )
         for i, move in enumerate(moves.custom):
             work = move.repeats * len(tuning.reference.taxa)
             if isinstance(move, PathHMC):

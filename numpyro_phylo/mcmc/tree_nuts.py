@@ -2,8 +2,9 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from types import MappingProxyType
 from typing import Any
 
 import jax
@@ -47,6 +48,8 @@ class TreeNUTS(MCMCKernel):
 
     sample_field = "z"
     default_fields = ("z", "diverging")
+    #: By site, trees from an earlier posterior.
+    _lessons: Mapping[str, Tree] = MappingProxyType({})
 
     def __init__(
         self,
@@ -116,12 +119,11 @@ class TreeNUTS(MCMCKernel):
     def _init_one(
         self, model: Model, rng_key: Array, init_params: Values
     ) -> tuple[TreeNUTSState, starts.Start]:
-        # Gibbs passes its own draws from the prior, which are constrained.
-        given = ({}, init_params) if self._is_gibbs_block else (init_params, {})
-        wishes = starts.Wishes(self._strategy, self._init_tree, *given)
+        wishes = self._wishes(random.fold_in(rng_key, 3), init_params)
         rng_key, start_key, nuts_key = random.split(rng_key, 3)
         start = starts.find_start(start_key, model, wishes)
-        if misplaced := set(given[0]) - (start.values.keys() - start.point.context.parents.keys()):
+        others = start.values.keys() - start.point.context.parents.keys()
+        if misplaced := wishes.unconstrained.keys() - others:
             raise ValueError(
                 f"init_params has {misplaced}, which are not latent sites or are trees. "
                 "Pass trees to TreeNUTS as init_tree."
@@ -130,6 +132,11 @@ class TreeNUTS(MCMCKernel):
         if self._num_temperatures > 1:
             replica, coupling = start_coupling(replica, self._num_temperatures)
         return TreeNUTSState(self._to_z(start.values), replica, coupling, rng_key), start
+
+    def _wishes(self, rng_key: Array, init_params: Values) -> starts.Wishes:
+        # Gibbs passes its own draws from the prior, which are constrained.
+        given = ({}, init_params) if self._is_gibbs_block else (init_params, {})
+        return starts.Wishes(self._strategy, self._init_tree, *given)
 
     def sample(
         self, state: TreeNUTSState, model_args: tuple[Any, ...], model_kwargs: Values | None
@@ -149,7 +156,8 @@ class TreeNUTS(MCMCKernel):
         return TreeNUTSState(z, replica, coupling, rng_key)
 
     def _kernel(self, model: Model) -> ReplicaKernel:
-        return ReplicaKernel(model, self.moves, self._num_moves, self._settings, self._num_warmup)
+        options = self.moves, self._num_moves, self._settings, self._num_warmup
+        return ReplicaKernel(model, *options, self._lessons)
 
     def _to_z(self, values: Values) -> Values:
         if self._is_gibbs_block:

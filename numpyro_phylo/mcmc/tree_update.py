@@ -131,13 +131,14 @@ def take_blocks(
     tuning: Tuning,
     num_steps: Any,
     phase: Phase,
+    earlier: Tree | None,
 ) -> Progress:
     """Take about so many steps of the tour.
 
     A block is reversible under the surrogate π*, and accepting with π(t′) π*(t) / (π(t) π*(t′))
-    then keeps π.
+    then keeps π. The guide learns any `earlier` trees when it starts learning.
     """
-    from numpyro_phylo.mcmc.lessons import taught  # These load Numba.
+    from numpyro_phylo.mcmc.lessons import taught_by_dag, taught_by_trees  # These load Numba.
     from numpyro_phylo.mcmc.tour.block import Plan, run_block
     from numpyro_phylo.mcmc.tour.packing import pack
 
@@ -159,7 +160,11 @@ def take_blocks(
     plan = Plan(settings, tuning.rates, block_length, step_size, phase.is_learning)
     for i, dag in enumerate(moves.dags):
         key, tree = random.fold_in(rng_key, 2**30 + i), site.tree_at(start.point)
-        guide = taught(key, dag, tree, tables, step_size, start.guide, phase.starts_learning)
+        guide = taught_by_dag(key, dag, tree, tables, step_size, start.guide, phase.starts_learning)
+        start = start._replace(guide=guide)
+    if earlier is not None:
+        key = random.fold_in(rng_key, 2**29)
+        guide = taught_by_trees(key, earlier, plan, tables, start, phase.starts_learning)
         start = start._replace(guide=guide)
 
     def log_density(point: Point) -> Array:

@@ -7,10 +7,13 @@ import jax
 import numpy as np
 from jax import Array, lax
 
-from numpyro_phylo.compiled.arrays import bin_sums, pad_to_multiple
+from numpyro_phylo.compiled.arrays import bin_sums, namespace, pad_to_multiple
 from numpyro_phylo.compiled.derivatives import Function, with_fast_gradient
 from numpyro_phylo.data.patterns import SitePatterns
 from numpyro_phylo.pruning.blocks import indicator_block, lanes_for
+
+#: Work is shared out in *words* of so many patterns.
+WORD = 64
 
 
 class Data(NamedTuple):
@@ -18,21 +21,26 @@ class Data(NamedTuple):
     codes: Any  # (taxa, patterns)
     indicators: Any  # A block with one lane for each code.
     weights: Any  # (patterns,): what each log likelihood is multiplied by in the gradient
+    changes: Any = None  # (taxa, words), for the sparse form: a bit where a code is not the last.
 
     @classmethod
-    def of(cls, structure: Any, patterns: SitePatterns) -> Data:
-        codes, sites = (
-            pad_to_multiple(patterns.codes, (lanes_for(float),)),
-            patterns.pattern_of_site,
-        )
+    def of(cls, structure: Any, patterns: SitePatterns, is_sparse: bool = False) -> Data:
+        codes = pad_to_multiple(patterns.codes, (WORD if is_sparse else lanes_for(float),))
+        sites, changes = patterns.pattern_of_site, None
         counts = bin_sums(sites, np.ones(len(sites)), codes.shape[1])
-        return cls(structure, codes, indicator_block(patterns.allowed, float), counts)
+        if is_sparse:
+            xp = namespace(codes)
+            bits = xp.packbits(codes != xp.roll(codes, 1, axis=1), axis=1, bitorder="little")
+            changes = bits.ravel().view(np.int64).reshape(len(codes), -1)
+        return cls(structure, codes, indicator_block(patterns.allowed, float), counts, changes)
 
 
 _Inputs = tuple[Data, SitePatterns]
 
 
-def by_site(run: Callable[[Any, Data, bool], tuple[Array, Any]], plain: Function) -> Function:
+def by_site(
+    run: Callable[[Any, Data, bool], tuple[Array, Any]], plain: Function, is_sparse: bool = False
+) -> Function:
     """A function of ``(params, (structure, patterns))``, like `plain`, which is in JAX alone.
 
     ``run(params, data, with_gradient)`` gives each pattern's log likelihood and, if asked, the
@@ -67,7 +75,7 @@ def by_site(run: Callable[[Any, Data, bool], tuple[Array, Any]], plain: Function
     )
 
     def site_log_likelihoods(params: Any, data: tuple[Any, SitePatterns]) -> Array:
-        packed = Data.of(*data)
+        packed = Data.of(*data, is_sparse)
         return function(params, (packed, data[1]._replace(codes=packed.codes)))
 
     return site_log_likelihoods

@@ -11,7 +11,7 @@ from numpyro_phylo.compiled.arrays import as_floats, namespace
 from numpyro_phylo.data.patterns import SitePatterns, constant_patterns
 from numpyro_phylo.evolution.site_rates import SiteRates
 from numpyro_phylo.evolution.substitution import SubstitutionModel
-from numpyro_phylo.pruning.likelihood import Backend, site_log_likelihoods
+from numpyro_phylo.pruning.likelihood import Backend, Engine, site_log_likelihoods
 from numpyro_phylo.pruning.process import Process
 from numpyro_phylo.trees.traversal import postorder
 from numpyro_phylo.trees.tree import Tree
@@ -40,13 +40,13 @@ class Evolution(NamedTuple):
         transition = checked_transitions(self.substitution, lengths[:, None] * rates)
         return Process(transition, self.substitution.freqs, weights), parent
 
-    def log_likelihoods(self, patterns: SitePatterns, backend: Backend | None = None) -> Array:
-        return site_log_likelihoods(*self.process(), patterns, backend)
+    def log_likelihoods(self, patterns: SitePatterns, engine: Engine | None = None) -> Array:
+        return site_log_likelihoods(*self.process(), patterns, engine or Engine())
 
     def log_constant(self, backend: Backend | None = None) -> Array:
         """For each state, the log probability that every taxon has it at a site."""
         patterns = constant_patterns(len(self.tree.taxa), self.substitution.num_states)
-        return self.log_likelihoods(patterns, backend)
+        return self.log_likelihoods(patterns, Engine(backend))
 
     def simulate(self, rng_key: Array, num_sites: int, variable_only: bool = False) -> Array:
         """States of shape (sites, taxa)."""

@@ -17,9 +17,10 @@ from numpyro_phylo.compiled.vectors import (
     sum_lanes,
     sum_rows,
 )
-from numpyro_phylo.pruning import blocks, rescaling
+from numpyro_phylo.pruning import blocks, branches, rescaling
 from numpyro_phylo.pruning.blocks import Operand
-from numpyro_phylo.pruning.by_site import Data
+from numpyro_phylo.pruning.branches import gradient_of, matrix_of
+from numpyro_phylo.pruning.by_site import WORD, Data
 from numpyro_phylo.pruning.process import Process
 from numpyro_phylo.pruning.schedule import NO_NODE, Schedule, assign_slots, find_order
 
@@ -35,12 +36,10 @@ class Scratch(NamedTuple):
     tables: Any  # (categories, taxa, block): each tip's message for each code
     bounds: Any  # (categories, nodes): no entry of a message is lower; negated if rescaled
     per_category: Any  # (2, categories, columns, lanes): likelihoods, and their exponents
-    matrices: Any  # (3, states, states)
+    matrices: Any  # For `branches`.
 
 
 _LEFT, _RIGHT, _SPARE, NUM_TEMPORARY = range(4)
-# The root is one more branch, whose matrix has the frequencies for its first row.
-_IDENTITY, _ROOT, _ROOT_GRADIENT = range(3)
 
 
 class _State(NamedTuple):
@@ -63,20 +62,22 @@ class _State(NamedTuple):
 def prune(
     process: Process,
     data: Data,
+    todo: Any,
     log_likelihoods: Any,
     gradient: Process,
     schedule: Schedule,
     scratch: Scratch,
 ) -> None:
-    """Each pattern's log likelihood and, unless `gradient` is empty, that of their weighted sum."""
+    """Each pattern's log likelihood and, unless `gradient` is empty, that of their weighted sum.
+
+    Only the words of patterns that `todo` marks count, and the others get zero.
+    """
     num_taxa, num_patterns = data.codes.shape
     with_gradient = gradient.freqs.size > 0
     num_joins = find_order(schedule, data.structure, num_taxa)
-    set_all(gradient.transition, 0.0)
-    set_all(gradient.freqs, 0.0)
-    set_all(gradient.category_weights, 0.0)
+    branches.begin(process, gradient, scratch.matrices)
+    set_all(log_likelihoods, 0.0 if num_joins else math.nan)
     if num_joins == 0:
-        set_all(log_likelihoods, math.nan)
         return
     num_slots = assign_slots(schedule, num_joins, num_taxa, not with_gradient, len(data.structure))
     num_categories = len(process.category_weights)
@@ -94,17 +95,22 @@ def prune(
     state = by_reference(_State(*(fixed + sizes), 0, columns))
     _prepare(state)
 
-    for first_pattern in range(0, num_patterns, columns * width):
-        state.first_pattern = first_pattern
-        state.columns = min(columns, (num_patterns - first_pattern) // width)
+    while state.first_pattern < num_patterns:
+        first = stop = state.first_pattern
+        while stop < min(first + columns * width, num_patterns) and todo[stop // WORD]:
+            stop += width
+        state.columns = (stop - first) // width
+        if not state.columns:
+            state.first_pattern += width
+            continue
         for category in range(num_categories):
             _ascend(state, category)
-        _mix_categories(state, vectors_of(log_likelihoods) + first_pattern // width)
+        _mix_categories(state, vectors_of(log_likelihoods) + first // width)
         if with_gradient:
             for category in range(num_categories - 1, -1, -1):
                 _descend(state, category)
-    for i in range(len(gradient.freqs)):
-        gradient.freqs[i] = scratch.matrices[_ROOT_GRADIENT, 0, i]
+        state.first_pattern = stop
+    branches.finish(gradient, scratch.matrices)
 
 
 @inlined
@@ -115,23 +121,19 @@ def slot_size(tiles: int, columns: int) -> int:
 
 @compiled
 def _prepare(state: Any) -> None:
-    """All that does not depend on the block: special matrices, tip tables and where to rescale."""
-    scratch, freqs = state.scratch, state.process.freqs
-    set_all(scratch.matrices, 0.0)
-    for i in range(len(freqs)):
-        scratch.matrices[_IDENTITY, i, i] = 1.0
-        scratch.matrices[_ROOT, 0, i] = freqs[i]
+    """All that does not depend on the block: tip tables, and where to rescale."""
+    scratch = state.scratch
     indicators, table_columns = tiles_of(state.data.indicators), state.data.indicators.shape[1]
     for category in range(len(scratch.bounds)):
         bounds = scratch.bounds[category]
         for tip in range(state.num_taxa):
-            matrix, table = _matrix(state, tip, category), _table(state, tip, category)
+            matrix, table = matrix_of(state, tip, category), _table(state, tip, category)
             blocks.propagate(table, matrix, indicators, None, state.tiles, table_columns)
             bounds[tip] = _lowest_entry(state, matrix)
         for step in range(state.num_joins - 1, -1, -1):
             node = state.schedule.order[step]
             is_branch = node < len(state.process.transition)
-            lowest = _lowest_entry(state, _matrix(state, node, category)) if is_branch else 1.0
+            lowest = _lowest_entry(state, matrix_of(state, node, category)) if is_branch else 1.0
             bound = lowest
             for child in (state.schedule.left[node], state.schedule.right[node]):
                 bound *= 1.0 if child == NO_NODE else abs(bounds[child])
@@ -167,7 +169,7 @@ def _ascend(state: Any, category: int) -> None:
             rescaling.share_exponents(below, factors, shifts, exponents, tiles, columns)
         left = _operand(state, one, category, _LEFT)
         right = _operand(state, schedule.right[node], category, _RIGHT)
-        blocks.propagate(message, _matrix(state, node, category), left, right, tiles, columns)
+        blocks.propagate(message, matrix_of(state, node, category), left, right, tiles, columns)
         if not _is_rescaled(state, node, category):
             continue
         if _is_extra(state, node):
@@ -227,15 +229,15 @@ def _descend(state: Any, category: int) -> None:
             _operand(state, other, category, _RIGHT),
         )
         if node <= num_branches:
-            gradient = _matrix_gradient(state, node, category)
+            gradient = gradient_of(state, node, category)
             blocks.add_matrix_gradient(gradient, adjoint, left, right, tiles, columns)
         out = _storage(state, one, category, _LEFT), _storage(state, other, category, _RIGHT)
-        matrix = _matrix(state, node, category)
+        matrix = matrix_of(state, node, category)
         blocks.propagate_back(out, adjoint, matrix, (left, right), spare, tiles, columns)
         for child, of_child in (one, out[0]), (other, out[1]):
             if NO_NODE < child < state.num_taxa:
                 observed = _look_up(state, tiles_of(state.data.indicators), child, spare)
-                gradient = _matrix_gradient(state, child, category)
+                gradient = gradient_of(state, child, category)
                 blocks.add_matrix_gradient(gradient, of_child, observed, None, tiles, columns)
 
 
@@ -266,21 +268,6 @@ def _look_up(state: Any, table: Any, tip: int, block: Any) -> Operand:
     # With more states each tile is read several times, and looking it up once is quicker.
     blocks.write_out(block, operand, state.tiles, state.columns)
     return Operand(block, 0, codes)
-
-
-@inlined
-def _matrix(state: Any, node: int, category: int) -> Any:
-    transition = state.process.transition
-    if node < len(transition):
-        return scalars_of(transition[node, category])
-    return scalars_of(state.scratch.matrices[_ROOT if node == len(transition) else _IDENTITY])
-
-
-@inlined
-def _matrix_gradient(state: Any, node: int, category: int) -> Any:
-    if node < len(state.gradient.transition):
-        return scalars_of(state.gradient.transition[node, category])
-    return scalars_of(state.scratch.matrices[_ROOT_GRADIENT])
 
 
 @inlined

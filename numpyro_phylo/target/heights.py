@@ -20,12 +20,14 @@ class HeightCoordinates:
     logistic, however deep the node. An uncertain tip lies within its range, and below its parent.
     """
 
-    def __init__(self, prior: TimeTreeDistribution, parent: Any) -> None:
+    def __init__(self, prior: TimeTreeDistribution, parent: Any, tips: Any = None) -> None:
+        """`tips` are exact heights in place of the prior's own, and may be traced."""
         self._prior, self._parent, num_taxa = prior, jnp.asarray(parent), len(prior.taxa)
-        self._lowest, self._highest = prior.tips.height_bounds
-        self._uncertain = np.flatnonzero(self._highest > self._lowest)
+        lowest, highest = prior.tips.height_bounds
+        self._lowest, self._highest = (lowest, highest) if tips is None else (tips, tips)
+        self._uncertain = np.flatnonzero(highest > lowest)
         self._inner = np.arange(num_taxa, 2 * num_taxa - 1)
-        self._time_unit = self._highest.max() or 1.0
+        self._time_unit = highest.max() or 1.0
         #: The node of each coordinate.
         self.nodes = np.r_[self._inner, self._uncertain]
 

@@ -15,6 +15,7 @@ from numpyro_phylo.data.patterns import SitePatterns, constant_patterns
 from numpyro_phylo.distributions.phylo_ctmc import PhyloCTMC
 from numpyro_phylo.evolution.substitution import RateMatrix
 from numpyro_phylo.pruning.evolution import Evolution, log_variable
+from numpyro_phylo.pruning.likelihood import Backend
 from numpyro_phylo.target.sites import Site, Trace, alignments_of, weight_of
 from numpyro_phylo.trees.time_tree import TimeTree
 from numpyro_phylo.trees.tree import Tree
@@ -29,6 +30,7 @@ class Partition(NamedTuple):
     variable_only: bool = False
     is_heavy: bool = False  # Whether a weight may be far above the number of sites.
     branch_rates: Any = None  # On a dated tree, relative to the clock rate, if they may differ.
+    backend: Backend | None = None
 
     @property
     def expected_changes(self) -> Any:
@@ -64,9 +66,8 @@ def find_partitions(trace: Trace, name: str) -> list[Partition]:
                 evolution = evolution._replace(clock_rate=evolution.clock_rate * stretch)
             evolution = evolution._replace(tree=tree)
             by_pattern = bin_sums(patterns.pattern_of_site, weights, patterns.codes.shape[1])
-            partitions.append(
-                Partition(evolution, patterns, by_pattern, fn.variable_only, branch_rates=rates)
-            )
+            partition = Partition(evolution, patterns, by_pattern, fn.variable_only)
+            partitions.append(partition._replace(branch_rates=rates, backend=fn.engine.backend))
             if fn.constant_counts is not None:
                 partitions.append(_constant_sites(evolution, fn.constant_counts * weights.mean()))
     return partitions

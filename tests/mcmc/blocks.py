@@ -36,7 +36,7 @@ class BlockChain:
         trace = Model(model, (), {}).trace_with(random.key(0), lambda site: None)
         self.start = trace["tree"]["value"]
         data = pack(find_partitions(trace, "tree"), len(self.start.taxa))
-        self._surrogate = length_table(trace["tree"]), *data
+        self._surrogate, self.packed = (length_table(trace["tree"]), *data), data[0]
         self.guide = empty_guide(len(self.start.taxa))
 
     @cache  # noqa: B019

@@ -12,7 +12,8 @@ import numpy as np
 from numpyro_phylo.compiled.language import compiled, inlined
 from numpyro_phylo.mcmc.tour import clades
 from numpyro_phylo.mcmc.tour.links import is_tip, length_between, other_neighbours, slot_of
-from numpyro_phylo.mcmc.tour.partials import ONES, carry, carry_from_tip, rescale
+from numpyro_phylo.mcmc.tour.partials import carry, carry_from_tip, rescale
+from numpyro_phylo.mcmc.tour.pool import ONES
 
 _STALE = -1
 

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import ShapeDtypeStruct
 
-from numpyro_phylo.compiled.arrays import namespace, pad_to_multiple
+from numpyro_phylo.compiled.arrays import Unread, namespace, pad_to_multiple
 from numpyro_phylo.compiled.vectors import TILE
+from numpyro_phylo.mcmc.tour.references import Sparse, references_of, with_references
 from numpyro_phylo.pruning.blocks import indicator_block, lanes_for
 from numpyro_phylo.target.surrogate import Partition
 
@@ -34,6 +35,7 @@ class Packed(NamedTuple):
     indicators: Any  # A block with one lane for each code.
     codes: Any  # (taxa, all patterns)
     weights: Any  # (all patterns,)
+    sparse: Any  # A `Sparse`, or None if no partition is.
 
 
 class Buffers(NamedTuple):
@@ -42,6 +44,8 @@ class Buffers(NamedTuple):
     steps: Any  # One number for each category and term.
     matrices: Any  # One for each category.
     exact_matrices: Any  # The same in 64 bits, while they are summed.
+    columns: Any  # For sparse partitions: those that each buffer holds.
+    bases: Any  # (categories + 1, lanes)
 
 
 def num_buffers(num_taxa: int) -> int:
@@ -68,7 +72,9 @@ def pack(partitions: Sequence[Partition], num_taxa: int) -> tuple[Packed, Buffer
     dtype = precision_for(partitions)
     width = lanes_for(dtype)
     exponents, projectors, freqs, indicators, codes, weights = ([] for _ in range(6))  # type: ignore[var-annotated]
-    for partition in partitions:
+    references = [references_of(partition, width) for partition in partitions]
+    for partition, reference in zip(partitions, references, strict=True):
+        partition = partition if reference is None else with_references(partition, width)
         _, substitution, _, clock_rate = partition.evolution
         rates, mixture = partition.evolution.categories()
         spectrum = substitution.spectrum()
@@ -85,6 +91,8 @@ def pack(partitions: Sequence[Partition], num_taxa: int) -> tuple[Packed, Buffer
     tiles, categories, columns = sizes(indicators, 0), sizes(freqs, 0), sizes(weights, 0) // width
     table_columns = sizes(indicators, 1)
     message_tiles = categories * tiles * np.maximum(columns, table_columns)
+    are_sparse = np.array([each is not None for each in references], bool)
+    message_tiles += are_sparse * -(-categories * columns // TILE)  # These hold the scales.
     packed = Packed(
         tiles,
         categories,
@@ -99,15 +107,18 @@ def pack(partitions: Sequence[Partition], num_taxa: int) -> tuple[Packed, Buffer
         indicators=_rows(indicators, dtype),
         codes=namespace(codes).concatenate([np.zeros((num_taxa, 0), np.uint8), *codes], axis=1),
         weights=namespace(weights).concatenate([np.zeros(0), *weights]).astype(dtype),
+        sparse=Sparse.of(references, codes, weights, dtype) if are_sparse.any() else None,
     )
     message_size = message_tiles.sum() * TILE * width
     matrices_size = (categories * (TILE * tiles) ** 2).max(initial=1)
     return packed, Buffers(
-        pool=ShapeDtypeStruct((num_buffers(num_taxa), message_size), dtype),
+        pool=Unread((num_buffers(num_taxa), message_size), dtype),
         table=ShapeDtypeStruct(packed.indicators.shape[1:], dtype),
         steps=ShapeDtypeStruct(packed.exponents.shape[1:], np.float64),
         matrices=ShapeDtypeStruct((matrices_size,), dtype),
         exact_matrices=ShapeDtypeStruct((matrices_size,), np.float64),
+        columns=Unread((num_buffers(num_taxa), are_sparse.any() * (columns + 1).sum()), np.int32),
+        bases=ShapeDtypeStruct((categories.max(initial=1) + 1, width), dtype),
     )
 
 

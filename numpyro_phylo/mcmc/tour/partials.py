@@ -28,15 +28,13 @@ from numpyro_phylo.compiled.vectors import (
     sum_lanes,
     sum_rows,
 )
+from numpyro_phylo.mcmc.tour import sparse
 from numpyro_phylo.mcmc.tour.clades import NO_KEY
 from numpyro_phylo.mcmc.tour.links import NO_NODE
+from numpyro_phylo.mcmc.tour.pool import COLUMNS_PER_SUM, ONES, block_of, codes_of, weights_of
 from numpyro_phylo.pruning import blocks
 from numpyro_phylo.pruning.blocks import Operand, tile_at
 
-#: The buffer that holds ones.
-ONES = 0
-# Sums of logs move to 64 bits this often, before their rounding error can build up.
-_COLUMNS_PER_SUM = 4
 # A regraft multiplies five buffers. This small, they leave 32 bits room for changes between them.
 _SMALL = 2.0**-12
 
@@ -70,6 +68,7 @@ def reset(partials: Any) -> None:
     for i in range(len(ones)):
         ones[i] = 1.0
     _label(partials, ONES, 0.0, NO_KEY, NO_NODE)
+    sparse.reset(partials.packed.sparse, partials)
 
 
 @inlined
@@ -85,9 +84,11 @@ def carry(partials: Any, out: int, left: int, right: int, length: float) -> None
     for part in range(len(packed.tiles)):
         tiles, columns = packed.tiles[part], packed.columns[part]
         matrices = _transition_matrices(partials, part, length)
+        if sparse.carry(packed.sparse, partials, part, out, (left, right), matrices):
+            continue
         for category in range(packed.categories[part]):
             blocks.propagate(
-                _start(partials, out, part) + category * tiles * columns,
+                block_of(partials, out, part) + category * tiles * columns,
                 matrices + category * (TILE * tiles) ** 2,
                 _operand(partials, left, part, category),
                 _operand(partials, right, part, category),
@@ -107,13 +108,15 @@ def carry_from_tip(partials: Any, out: int, tip: int, length: float) -> None:
         tiles, width, columns = packed.tiles[part], packed.table_columns[part], packed.columns[part]
         indicators, is_table = tiles_of(packed.indicators[part]), _keeps_tables(partials, part)
         matrices = _transition_matrices(partials, part, length)
+        if sparse.carry_from_tip(packed.sparse, partials, part, out, matrices):
+            continue
         for category in range(packed.categories[part]):
             matrix = matrices + category * (TILE * tiles) ** 2
             block = _operand(partials, out, part, category).tiles
             table = block if is_table else tiles_of(partials.buffers.table)
             blocks.propagate(table, matrix, indicators, None, tiles, width)
             if not is_table:
-                source = Operand(table, width, _codes(partials, tip, part))
+                source = Operand(table, width, codes_of(partials, tip, part))
                 blocks.write_out(block, source, tiles, columns)
     partials.work += 0.25
 
@@ -124,13 +127,16 @@ def score(partials: Any, first: int, second: int, third: int) -> float:
     packed, log_scale = partials.packed, partials.labels.log_scale
     total = log_scale[first] + log_scale[second] + log_scale[third]
     for part in range(len(packed.tiles)):
+        if sparse.holds(packed.sparse, part):
+            total += sparse.score(packed.sparse, partials, part, (first, second, third))
+            continue
         columns, freqs = packed.columns[part], scalars_of(packed.freqs[part])
-        weights, tiles = _weights(partials, part), packed.categories[part] * packed.tiles[part]
+        weights, tiles = weights_of(partials, part), packed.categories[part] * packed.tiles[part]
         a, b = _operand(partials, first, part, 0), _operand(partials, second, part, 0)
         c = _operand(partials, third, part, 0)
-        for start in range(0, columns, _COLUMNS_PER_SUM):
+        for start in range(0, columns, COLUMNS_PER_SUM):
             terms = filled(weights, 0.0)
-            for column in range(start, min(start + _COLUMNS_PER_SUM, columns)):
+            for column in range(start, min(start + COLUMNS_PER_SUM, columns)):
                 sums = filled(a.tiles, 0.0)
                 for i in range(tiles):
                     joined = tile_at(a, i, column, columns) * tile_at(b, i, column, columns)
@@ -147,7 +153,9 @@ def rescale(partials: Any, buffer: int) -> None:
     """Where some pattern has become small, bring each to between a half and one."""
     packed, labels = partials.packed, partials.labels
     for part in range(len(packed.tiles) if labels.tip[buffer] == NO_NODE else 0):
-        block, weights = _start(partials, buffer, part), _weights(partials, part)
+        if sparse.settle(packed.sparse, partials, part, buffer):
+            continue
+        block, weights = block_of(partials, buffer, part), weights_of(partials, part)
         tiles, columns = packed.categories[part] * packed.tiles[part], packed.columns[part]
         smallest = filled(weights, 1.0)
         for column in range(columns):
@@ -176,30 +184,11 @@ def _keeps_tables(partials: Any, part: int) -> bool:
 
 
 @inlined
-def _start(partials: Any, buffer: int, part: int) -> Any:
-    pool = partials.buffers.pool
-    row = scalars_of(pool) + buffer * pool.shape[1]
-    return tiles_of(row) + partials.packed.first_tile[part]
-
-
-@inlined
-def _codes(partials: Any, tip: int, part: int) -> Any:
-    packed = partials.packed
-    first = packed.first_column[part] * lanes(vectors_of(packed.weights))
-    return scalars_of(packed.codes) + (tip * packed.codes.shape[1] + first)
-
-
-@inlined
-def _weights(partials: Any, part: int) -> Any:
-    return vectors_of(partials.packed.weights) + partials.packed.first_column[part]
-
-
-@inlined
 def _operand(partials: Any, buffer: int, part: int, category: int) -> Operand:
     packed, tip = partials.packed, partials.labels.tip[buffer]
     width = packed.table_columns[part] if tip != NO_NODE and _keeps_tables(partials, part) else 0
     offset = category * packed.tiles[part] * (width or packed.columns[part])
-    return Operand(_start(partials, buffer, part) + offset, width, _codes(partials, tip, part))
+    return Operand(block_of(partials, buffer, part) + offset, width, codes_of(partials, tip, part))
 
 
 @compiled

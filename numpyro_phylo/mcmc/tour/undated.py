@@ -6,7 +6,8 @@ from typing import Any
 from numpyro_phylo.compiled import random
 from numpyro_phylo.compiled.language import compiled, inlined
 from numpyro_phylo.mcmc.tour.links import is_tip, length_between
-from numpyro_phylo.mcmc.tour.partials import ONES, carry
+from numpyro_phylo.mcmc.tour.partials import carry
+from numpyro_phylo.mcmc.tour.pool import ONES
 from numpyro_phylo.mcmc.tour.walk import branch_prior
 
 
