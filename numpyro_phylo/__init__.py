@@ -6,8 +6,10 @@ from numpyro_phylo.data.alignment import Alignment
 from numpyro_phylo.data.alphabet import DNA, PROTEIN, Alphabet
 from numpyro_phylo.data.calendar import calendar_date, decimal_year
 from numpyro_phylo.data.dates import TipDates
+from numpyro_phylo.data.distances import pairwise_distances
 from numpyro_phylo.data.errors import InputError
 from numpyro_phylo.data.traits import Traits
+from numpyro_phylo.diagnostics.changes import changed_splits
 from numpyro_phylo.diagnostics.credibility import clade_summary, credible_set
 from numpyro_phylo.diagnostics.drawing import draw_tree
 from numpyro_phylo.diagnostics.from_arviz import from_arviz
@@ -47,7 +49,7 @@ from numpyro_phylo.io.tables import read_dates, read_metadata
 from numpyro_phylo.io.trees import parse_newick, read_tree, read_trees, write_trees
 from numpyro_phylo.mcmc.moves import CustomMove, GuidedRegraft, Jump, Leap, PathHMC, Regraft, Walker
 from numpyro_phylo.mcmc.summary import move_summary
-from numpyro_phylo.mcmc.threads import all_cores
+from numpyro_phylo.mcmc.threads import all_cores, over_mesh
 from numpyro_phylo.mcmc.tree_nuts import TreeNUTS
 from numpyro_phylo.plots.chains import plot_split_frequencies, plot_tree_space
 from numpyro_phylo.plots.dag import plot_dag
@@ -72,19 +74,24 @@ from numpyro_phylo.populations.epidemics import (
     prevalence_of,
     renewal,
 )
+from numpyro_phylo.pruning.jax_backend import PartialLikelihoods
+from numpyro_phylo.runs.new_taxa import add_taxa, carried_on
 from numpyro_phylo.runs.until_converged import Run, run_until_converged
 from numpyro_phylo.subsplits.dag import SubsplitDAG
 from numpyro_phylo.target.fixed_topology import FixedTopology
 from numpyro_phylo.trees.dating import dated
-from numpyro_phylo.trees.distances import branch_score, robinson_foulds
+from numpyro_phylo.trees.distances import branch_score, path_lengths, robinson_foulds
+from numpyro_phylo.trees.joining import neighbor_joining, upgma
 from numpyro_phylo.trees.reshaping import unrooted
 from numpyro_phylo.trees.rooting import rooted
 from numpyro_phylo.trees.splits import clade_frequencies, split_frequencies
 from numpyro_phylo.trees.time_tree import TimeTree
 from numpyro_phylo.trees.tree import Tree, stack_trees
+from numpyro_phylo.vi.embedding.guide import EmbeddingGuide
 from numpyro_phylo.vi.objectives import VIMCO, ForwardKL, LeaveOneOutELBO, ReweightedWakeSleep
 from numpyro_phylo.vi.reweighting import reweight
 from numpyro_phylo.vi.sbn_guide import SBNGuide
+from numpyro_phylo.vi.vbsky import VBSKY
 
 __all__ = [
     "DNA",
@@ -99,6 +106,7 @@ __all__ = [
     "PROTEIN",
     "SBN",
     "TN93",
+    "VBSKY",
     "VIMCO",
     "WAG",
     "Alignment",
@@ -112,6 +120,7 @@ __all__ = [
     "CompositeCTMC",
     "CustomMove",
     "DAGFit",
+    "EmbeddingGuide",
     "Evidence",
     "ExponentialGrowth",
     "FixedTopology",
@@ -128,6 +137,7 @@ __all__ = [
     "LeaveOneOutELBO",
     "LogisticGrowth",
     "Mk",
+    "PartialLikelihoods",
     "PathHMC",
     "PhyloCTMC",
     "PiecewiseLinear",
@@ -156,6 +166,7 @@ __all__ = [
     "Walker",
     "WeightedDraws",
     "Yule",
+    "add_taxa",
     "all_cores",
     "autocorrelated_clock",
     "bayes_factor",
@@ -163,6 +174,8 @@ __all__ = [
     "branch_score",
     "calendar_date",
     "calibration",
+    "carried_on",
+    "changed_splits",
     "clade_frequencies",
     "clade_summary",
     "coalescent_size",
@@ -181,7 +194,11 @@ __all__ = [
     "local_clocks",
     "monophyly",
     "move_summary",
+    "neighbor_joining",
+    "over_mesh",
+    "pairwise_distances",
     "parse_newick",
+    "path_lengths",
     "plot_dag",
     "plot_population_size",
     "plot_reproduction_number",
@@ -217,6 +234,7 @@ __all__ = [
     "tree_diagnostics",
     "tree_ess",
     "unrooted",
+    "upgma",
     "write_alignment",
     "write_logs",
     "write_trees",

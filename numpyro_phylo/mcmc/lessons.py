@@ -1,7 +1,8 @@
-"""Teaching the guide of jumps and guided regrafts the trees of a given DAG."""
+"""Teaching the guide of jumps and guided regrafts the trees of a DAG or an earlier run."""
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax, random
@@ -20,7 +21,7 @@ _NUM_TREES, _SETTLING_SWEEPS, _RECORDED_SWEEPS = 300, 6, 2
 _FLATTENING = 0.5
 
 
-def taught(
+def taught_by_dag(
     rng_key: Array,
     dag: SubsplitDAG,
     tree: Tree,
@@ -50,3 +51,24 @@ def taught(
     # Under vmap a condition would run both its arms, but a loop of no rounds stays free.
     learnt = lax.fori_loop(0, 2 * _NUM_TREES * is_due, block, (tree.branch_lengths, guide))[1]
     return learnt._replace(visits=guide.visits, num_visits=guide.num_visits)
+
+
+def taught_by_trees(
+    rng_key: Array, trees: Tree, plan: Plan, tables: Any, start: Any, is_due: Array
+) -> Guide:
+    """Let each tree settle under the sampler's own moves, and record it.
+
+    :param start: the chain's `Progress`.
+    """
+    seeds = random.bits(rng_key, (2 * len(trees),), jnp.uint64)
+    trees, sweep = jax.tree.map(jnp.asarray, trees), steps_in_sweep(len(trees.taxa))
+
+    def block(i: Array, carry: tuple[Tree, Guide]) -> tuple[Tree, Guide]:
+        (tree, guide), is_recorded = carry, i % 2 == 1
+        tree = jax.tree.map(lambda x, fresh: jnp.where(is_recorded, x, fresh[i // 2]), tree, trees)
+        own_plan = plan._replace(num_steps=sweep * (1 + i % 2), is_learning=is_recorded)
+        end = run_block(seeds[i], tree, own_plan, tables, guide, start.tally)
+        return end.tree, end.guide
+
+    first = jax.tree.map(lambda x: x[0], trees), start.guide
+    return lax.fori_loop(0, len(seeds) * is_due, block, first)[1]

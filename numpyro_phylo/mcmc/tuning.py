@@ -14,7 +14,7 @@ from numpyro_phylo.mcmc.state import Split, Tally
 # Shares of warm-up. The chain settles, then scouts go out while it learns, and then it learns
 # alone. The last tenth lets NUTS's step size settle.
 _SETTLED, _SCOUTED, _TUNED = 0.1, 0.5, 0.9
-_MOST_SCOUTS, _ITERATIONS_PER_SCOUT = 100, 2
+_MOST_SCOUTS, _SCOUTS_IF_KNOWN, _ITERATIONS_PER_SCOUT = 100, 5, 2
 # Scouts move only the tree, so a chain with other sites is itself cooled while it settles. The log
 # of its power rises so much in an iteration.
 _LOWEST_POWER, _COOLING = 0.1, 0.04
@@ -47,12 +47,13 @@ class Phase(NamedTuple):
     heat: Array  # Minus the log of the power of the alignments.
 
 
-def phase_at(i: Array, num_warmup: int) -> Phase:
+def phase_at(i: Array, num_warmup: int, knows_peaks: bool = False) -> Phase:
     settled, scouted, tuned = (round(share * num_warmup) for share in (_SETTLED, _SCOUTED, _TUNED))
     span = max(scouted - settled, 1)
-    scouts = min(_MOST_SCOUTS, span // _ITERATIONS_PER_SCOUT)
+    scouts = min(_SCOUTS_IF_KNOWN if knows_peaks else _MOST_SCOUTS, span // _ITERATIONS_PER_SCOUT)
     is_learning = (settled <= i) & (i < tuned)
-    sweeps = min(_TREES_TO_LEARN / max(tuned - settled, 1), _MOST_SWEEPS / 2)
+    most_sweeps = _FEWEST_SWEEPS if knows_peaks else _MOST_SWEEPS / 2
+    sweeps = min(_TREES_TO_LEARN / max(tuned - settled, 1), most_sweeps)
     return Phase(
         i < tuned,
         i == tuned - 1,

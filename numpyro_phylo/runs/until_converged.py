@@ -14,11 +14,11 @@ from typing import Any, Literal
 from jax import Array, random
 from tqdm import tqdm
 
+from numpyro_phylo.compiled.hardware import num_cores
 from numpyro_phylo.diagnostics.posterior import Posterior
 from numpyro_phylo.diagnostics.verdict import Targets, Verdict, diagnose
 from numpyro_phylo.io.files import FilePath
 from numpyro_phylo.mcmc.chains import BATCH, Chains
-from numpyro_phylo.mcmc.threads import num_cores
 from numpyro_phylo.mcmc.tree_nuts import TreeNUTS
 from numpyro_phylo.runs.checkpoints import Checkpoint
 from numpyro_phylo.runs.progress import Progress, Record

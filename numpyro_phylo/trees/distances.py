@@ -1,4 +1,4 @@
-"""Distances between trees, from the splits that they share."""
+"""Distances between trees, from the splits that they share, and between the tips of one."""
 
 import math
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
+from numpyro_phylo.trees.clades import depths, walk_down
 from numpyro_phylo.trees.splits import Splits
 from numpyro_phylo.trees.time_tree import TimeTree
 from numpyro_phylo.trees.tree import Tree
@@ -55,3 +56,21 @@ def _squared_distances(
         differences = weights[rows.flat[part]] - weights[others.flat[part]]
         found.flat[part] = differences.power(2).sum(axis=1)
     return found[()]
+
+
+def path_lengths(tree: Tree) -> np.ndarray:
+    """The length of the path between each two taxa of a known tree, in the order of its `taxa`."""
+    if tree.batch_shape:
+        return np.array([path_lengths(each) for each in tree])
+    parent, num_taxa = np.asarray(tree.parent), len(tree.taxa)
+    depth = depths(parent, np.asarray(tree.branch_lengths))
+    (children, downwards), forks = walk_down(parent.tolist()), np.zeros((num_taxa, num_taxa))
+    below = {tip: np.array([tip]) for tip in range(num_taxa)}
+    for node in reversed(downwards):
+        tips = below.get(node, np.zeros(0, int))
+        for others in map(below.pop, children[node]):
+            forks[tips[:, None], others], tips = depth[node], np.append(tips, others)
+        below[node] = tips
+    found = depth[:num_taxa, None] + depth[:num_taxa] - 2 * (forks + forks.T)
+    np.fill_diagonal(found, 0.0)
+    return found

@@ -1,7 +1,6 @@
 """The variational family: a distribution of all a model's latent sites, as pure functions."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,14 +13,15 @@ from numpyro_phylo.mcmc.chains import count, taken
 from numpyro_phylo.subsplits.dag import SubsplitDAG
 from numpyro_phylo.target.full import FullCoordinates, FullModel, Unconstrained
 from numpyro_phylo.target.model import Context, Values, has_bounds
-from numpyro_phylo.target.sites import Trace, alignments_of, is_latent, log_joint, unwrap
+from numpyro_phylo.target.sites import Trace, is_latent, unwrap
 from numpyro_phylo.vi.fields import Field
 from numpyro_phylo.vi.other_sites import Declared, Rest, declared_params, fit_other_sites
 from numpyro_phylo.vi.tree_factor import TreeFactor
+from numpyro_phylo.vi.tree_guide import is_allowed, until_allowed
 
-_MOST_NODES_TO_FIT, _MOST_ATTEMPTS = 1_500_000, 1000
+_MOST_NODES_TO_FIT = 1_500_000
 # Training sees a wall of this many root heights past a calibration's bound, which has a gradient.
-_SLACK = 0.002
+SLACK = 0.002
 
 
 class Draw(NamedTuple):
@@ -60,15 +60,15 @@ class Family:
         fields = {name for tree in self.trees.values() for name in tree.nodes}
         self.whitening, self.discrete = fit_other_sites(trace, points, fields)
         self.rest = Rest(rng_key, self.whitening, make_rest)
-        self.slack = _SLACK if any(map(has_bounds, trace.values())) else None
+        self.slack = SLACK if any(map(has_bounds, trace.values())) else None
 
         position, parents = points.position, points.parents
         drivers = np.asarray(jax.jit(jax.vmap(self._drivers))(position))
         own = {k: x.start_from(parents[k], position, drivers) for k, x in self.trees.items()}
-        self.tables = [*map(_param, own)]
+        self.tables = [*map(param_name, own)]
         own |= {name: each.logits for name, each in self.discrete.items()}
         self.model_params = declared_params(trace)
-        self.params = {_param(name): Declared(jax.device_put(x)) for name, x in own.items()}
+        self.params = {param_name(name): Declared(jax.device_put(x)) for name, x in own.items()}
         self.params |= self.model_params | self.rest.params
 
     @property
@@ -85,7 +85,9 @@ class Family:
         def complete(rng_key: Array, topologies: Values) -> Draw:
             fields, log_prob = self._fields(params, topologies)
             keys = iter(random.split(rng_key, 1 + len(self.discrete) + len(fields)))
-            discrete = {k: x.draw(next(keys), params[_param(k)]) for k, x in self.discrete.items()}
+            discrete = {
+                k: x.draw(next(keys), params[param_name(k)]) for k, x in self.discrete.items()
+            }
             white, rest_log_prob = self.rest.draw(next(keys), params)
             others = lax.stop_gradient(self.whitening.global_vector(white))
             numbers = {
@@ -114,25 +116,14 @@ class Family:
         """Draws that a prior, a calibration or a factor rules out are drawn again."""
 
         def checked(draw: Draw) -> tuple[Values, Array]:
-            trace = model.trace(values := self.values(model, draw))
-            cheap = {name: site for name, site in trace.items() if not any(alignments_of(site))}
-            return values, jnp.isfinite(log_joint(cheap))
+            values = self.values(model, draw)
+            return values, is_allowed(model, values)
 
-        @jax.jit
-        def attempt(number: Array) -> tuple[Values, Array]:
-            return lax.map(checked, self.draw(random.fold_in(rng_key, number), params, size))
-
-        def fill_in(carry: tuple[Array, Any]) -> tuple[Array, Any]:
-            number, old = carry
-            keep = jax.vmap(jnp.where)
-            return number + 1, jax.tree.map(partial(keep, old[1]), old, attempt(number))
-
-        def has_gaps(carry: tuple[Array, Any]) -> Array:
-            return (carry[0] < _MOST_ATTEMPTS) & ~carry[1][1].all()
-
-        zero = jnp.zeros((), int)
-        nothing = jax.tree.map(jnp.zeros_like, attempt.eval_shape(zero))
-        return lax.while_loop(has_gaps, fill_in, (zero, nothing))[1][0]
+        return until_allowed(
+            lambda number: lax.map(
+                checked, self.draw(random.fold_in(rng_key, number), params, size)
+            )
+        )
 
     def log_probs(self, params: Values, points: Unconstrained) -> Array:
         """The density of each of a batch of points, in the model's own values."""
@@ -152,12 +143,12 @@ class Family:
         return jax.vmap(complete)(points, topologies)
 
     def tree_params(self, params: Values, name: str) -> Values:
-        if self.trees[name].logits_key not in params.get(_param(name), {}):
+        if self.trees[name].logits_key not in params.get(param_name(name), {}):
             raise ValueError(
                 "These parameters are not from this guide. They only have a meaning with the "
                 "support and the first values that its search found, so pickle the two together."
             )
-        return params[_param(name)]
+        return params[param_name(name)]
 
     def _drivers(self, position: Values) -> Array:
         return self.whitening.global_vector(self.whitening.whiten(position))
@@ -166,12 +157,12 @@ class Family:
         fields: dict[str, Field] = {}
         log_prob = jnp.zeros(())
         for name, (*_, own_log_prob, places) in topologies.items():
-            fields |= self.trees[name].fields(params[_param(name)], places)
+            fields |= self.trees[name].fields(params[param_name(name)], places)
             log_prob += own_log_prob
         return fields, log_prob
 
     def _discrete_log_prob(self, params: Values, values: Values) -> Any:
-        return sum(x.log_prob(params[_param(k)], values[k]) for k, x in self.discrete.items())
+        return sum(x.log_prob(params[param_name(k)], values[k]) for k, x in self.discrete.items())
 
     def _numbers_log_prob(self, fields: dict[str, Field], numbers: Values, white: Values) -> Any:
         others = self.whitening.global_vector(white)
@@ -184,7 +175,7 @@ class Family:
         return position, context._replace(parents=draw.parents, discrete=draw.discrete)
 
 
-def _param(site_name: str) -> str:
+def param_name(site_name: str) -> str:
     return f"{site_name}_auto_tables"
 
 

@@ -55,7 +55,7 @@ class _Objective(ELBO):
         if self.anneal_steps and STEP in param_map:
             power = jnp.minimum(_FIRST_POWER + param_map[STEP] / self.anneal_steps, 1.0)
         if isinstance(guide, SBNGuide):
-            _check_model(model, guide, args, kwargs)
+            guide.check_model(model, args, kwargs)
             particles = draw_particles(rng_key, param_map, guide, (args, kwargs), size, power)
         elif self.anneal_steps:
             raise ValueError("Annealing needs an SBNGuide, which counts the steps.")
@@ -131,7 +131,7 @@ class ForwardKL(ELBO):
     ) -> Values:
         if not isinstance(guide, SBNGuide):
             raise TypeError(f"ForwardKL trains an SBNGuide, found {guide!r}.")
-        _check_model(model, guide, args, kwargs)
+        guide.check_model(model, args, kwargs)
         with jax.ensure_compile_time_eval():
             samples = checked_samples(Model(model, *guide.arguments), self._samples)
             samples = jax.device_put(taken(samples, is_inside(guide.family.dags, samples)))
@@ -145,12 +145,6 @@ class ForwardKL(ELBO):
 
 def _mean_of_others(values: Array) -> Array:
     return (values.sum() - values) / (len(values) - 1)
-
-
-def _check_model(model: Any, guide: SBNGuide, args: Any, kwargs: Values) -> None:
-    if model != guide.model:
-        raise ValueError("SVI and its SBNGuide must be given the same model.")
-    guide.check_arguments(args, kwargs)
 
 
 def _result(loss: Array, params: Values) -> Values:

@@ -95,10 +95,12 @@ class Whitening:
 class Rest:
     """An autoguide over the white values. Its supports never depend on a tree, as a site's may."""
 
-    def __init__(self, rng_key: Array, whitening: Whitening, make: Callable[..., Any]) -> None:
+    def __init__(
+        self, rng_key: Array, whitening: Whitening, make: Callable[..., Any], spread: float = 1.0
+    ) -> None:
         self._names, self._guide = list(whitening.shapes), whitening.standard_model
         if self._names:
-            wishes = {"init_loc_fn": init_to_feasible, "init_scale": 1.0}
+            wishes = {"init_loc_fn": init_to_feasible, "init_scale": spread}
             known = inspect.signature(make).parameters.keys() - getattr(make, "keywords", {})
             self._guide = make(self._guide, **{k: x for k, x in wishes.items() if k in known})
         trace = handlers.trace(handlers.seed(self._guide, rng_key)).get_trace()

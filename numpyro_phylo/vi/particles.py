@@ -40,11 +40,11 @@ def draw_particles(
             moved = fixed._replace(numbers=inputs[0], white=inputs[1])
             return family.log_weight(guide.model_at(inputs[2], *arguments), moved, context)
 
-        value, gradient = _safe_gradient(log_weight, (draw.numbers, draw.white, learnt))
+        value, gradient, _ = safe_gradient(log_weight, (draw.numbers, draw.white, learnt))
         others = family.whitening.global_vector(draw.white)
         shifts = {name: field.shift(others) for name, field in fixed.fields.items()}
-        total = _dot(gradient, (shifts, draw.white, learnt)) - draw.rest_log_prob
-        return Particles(value, total, _dot(gradient[0], draw.numbers), draw.discrete_log_prob)
+        total = dot(gradient, (shifts, draw.white, learnt)) - draw.rest_log_prob
+        return Particles(value, total, dot(gradient[0], draw.numbers), draw.discrete_log_prob)
 
     return jax.vmap(particle)(draws)
 
@@ -62,9 +62,9 @@ def trace_particles(
                 log_joint(of_model) - log_joint(of_guide) + discrete - lax.stop_gradient(discrete)
             )
 
-        value, gradient = _safe_gradient(log_weight, params)
+        value, gradient, _ = safe_gradient(log_weight, params)
         discrete = _discrete_log_prob(paired_traces(rng_key, params, model, guide, arguments)[0])
-        return Particles(value, _dot(gradient, params), jnp.zeros(()), discrete)
+        return Particles(value, dot(gradient, params), jnp.zeros(()), discrete)
 
     return jax.vmap(particle)(random.split(rng_key, size))
 
@@ -102,13 +102,14 @@ def _discrete_log_prob(trace: Trace) -> Array:
     return total
 
 
-def _safe_gradient(function: Callable[[Any], Array], inputs: Any) -> tuple[Array, Any]:
-    """Where the model rules a draw out, its weight and its gradient are zero."""
-    value, gradient = jax.value_and_grad(function)(lax.stop_gradient(inputs))
+def safe_gradient(function: Callable[[Any], Any], inputs: Any, has_aux: bool = False) -> Any:
+    """The value, the gradient and any second result. A draw that is ruled out has no gradient."""
+    value, gradient = jax.value_and_grad(function, has_aux=has_aux)(lax.stop_gradient(inputs))
+    value, aux = value if has_aux else (value, None)
     is_finite = jnp.isfinite(value) & jnp.isfinite(ravel_pytree(gradient)[0]).all()
     gradient = jax.tree.map(lambda x: jnp.where(is_finite, x, 0.0), gradient)
-    return jnp.where(is_finite, value, -jnp.inf), gradient
+    return jnp.where(is_finite, value, -jnp.inf), gradient, aux
 
 
-def _dot(one: Any, other: Any) -> Array:
+def dot(one: Any, other: Any) -> Array:
     return sum(jax.tree.leaves(jax.tree.map(lambda x, y: (x * y).sum(), one, other)), jnp.zeros(()))

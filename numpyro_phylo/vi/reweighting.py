@@ -19,8 +19,9 @@ from numpyro_phylo.target.sites import Trace, is_latent, latent_values, log_join
 from numpyro_phylo.vi.family import Draw, Family
 from numpyro_phylo.vi.other_sites import has_density
 from numpyro_phylo.vi.particles import paired_traces
-from numpyro_phylo.vi.sbn_guide import SBNGuide, with_derived_sites
+from numpyro_phylo.vi.sbn_guide import SBNGuide
 from numpyro_phylo.vi.search import is_inside
+from numpyro_phylo.vi.tree_guide import with_derived_sites
 
 _FEWEST_DRAWS, _BATCH = 25, 500
 

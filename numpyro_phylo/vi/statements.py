@@ -24,16 +24,14 @@ class Drawn(Distribution):
 
     support = constraints.real
     pytree_data_fields = ("value",)
+    pytree_aux_fields = ("refusal",)
 
-    def __init__(self, value: Any) -> None:
-        self.value = value
+    def __init__(self, value: Any, refusal: str) -> None:
+        self.value, self.refusal = value, refusal
         super().__init__((), value.shape)
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Any:
         return self.value
 
     def log_prob(self, value: Any) -> Array:
-        raise TypeError(
-            "This objective has no gradient for topologies, so it cannot train an SBNGuide. Use "
-            "numpyro_phylo.VIMCO(), ReweightedWakeSleep(), LeaveOneOutELBO() or ForwardKL()."
-        )
+        raise TypeError(self.refusal)

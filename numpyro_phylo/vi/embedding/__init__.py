@@ -1,0 +1,1 @@
+"""A guide whose trees are decoded from points."""
