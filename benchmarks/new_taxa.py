@@ -1,0 +1,80 @@
+"""Adding a tenth more taxa to a finished run, against a fresh run on them all.
+
+    python -m benchmarks.new_taxa DATA OUT --case flu100
+
+Each run is a process of its own, with default targets. DATA has the folders timetree and unrooted.
+"""
+
+import argparse
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+import numpyro
+
+import numpyro_phylo as phylo
+from benchmarks import cases, dated_cases
+
+STAGES = "old", "fresh", "added"
+
+
+def problem(options, is_old):
+    """The new taxa are the latest, or random ones if there are no dates."""
+    if options.case in dated_cases.CASES:
+        case = dated_cases.CASES[options.case]
+        alignment, tips = case.read(options.data / "timetree")
+        order = np.argsort(tips.latest, kind="stable")
+    else:
+        case, tips = cases.CASES[options.case], None
+        (alignment,) = case.genes(options.data / "unrooted")
+        order = np.random.default_rng(0).permutation(len(alignment.taxa))
+    kept = np.sort(order[: round(len(order) / 1.1) if is_old else None])
+    alignment = alignment.select_taxa([alignment.taxa[i] for i in kept])
+    if tips is None:
+        return case.model, [alignment]
+    return case.model, alignment, tips.select_taxa(alignment.taxa)
+
+
+def sample(options):
+    arguments = problem(options, options.stage == "old")
+    key, settings = jax.random.key(STAGES.index(options.stage)), {"time_limit": options.limit}
+    if options.stage == "added":
+        run = phylo.add_taxa(key, options.out / "old.nc", *arguments, **settings)
+    else:
+        run = phylo.run_until_converged(key, *arguments, **settings)
+    print(run.ending)
+    phylo.to_arviz(run, log_likelihood=False).to_netcdf(options.out / f"{options.stage}.nc")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--case", default="flu100")
+    parser.add_argument("--limit", type=float, default=3600, help="seconds for each run")
+    parser.add_argument("--stage", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    numpyro.enable_x64()
+    if options.stage:
+        return sample(options)
+    options.out.mkdir(parents=True, exist_ok=True)
+    command = sys.executable, "-m", "benchmarks.new_taxa", *sys.argv[1:], "--stage"
+    for stage in STAGES:
+        if not (options.out / f"{stage}.nc").exists():
+            began = time.time()
+            subprocess.run([*command, stage], check=True)
+            print(f"{stage}: {time.time() - began:.0f} s", flush=True)
+    old, fresh, added = (phylo.Posterior.of(options.out / f"{x}.nc") for x in STAGES)
+    for name, values in fresh.parameters.items():
+        gap = abs(values.mean((0, 1)) - added.parameters[name].mean((0, 1))) / values.std((0, 1))
+        print(f"{name}: means differ by {gap.max():.2f} posterior standard deviations")
+    gaps = abs(phylo.changed_splits(fresh, added, 0.001)["change"])
+    print("Largest difference in a split:", gaps.max())
+    print("Old splits that changed by 0.1:", len(phylo.changed_splits(old, added)))
+
+
+if __name__ == "__main__":
+    main()
