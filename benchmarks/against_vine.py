@@ -32,7 +32,7 @@ def commands(vine, data, out):
         "guide": ours,
         "refined": (*ours, "--refine"),
         "vine": theirs,
-        "vine-taylor": (*theirs, "--taylor"),
+        "vine-posterior": (*theirs, "--posterior"),
     }
 
 

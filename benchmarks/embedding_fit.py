@@ -16,7 +16,7 @@ NUM_STEPS, NUM_DRAWS = 300, 100
 
 
 def model(alignment):
-    tree = numpyro.sample("tree", phylo.UniformTree(alignment.taxa, dist.Exponential(10.0)))
+    tree = numpyro.sample("tree", phylo.UniformTree(alignment.taxa, phylo.GammaDirichlet()))
     kappa = numpyro.sample("kappa", dist.LogNormal(1.0, 1.25))
     sites = phylo.PhyloCTMC(tree, phylo.HKY(kappa, alignment.frequencies()), alignment.num_sites)
     numpyro.sample("alignment", sites, obs=alignment)

@@ -68,7 +68,7 @@ def race(functions, *arguments):
     calls = [lambda f=f: jax.block_until_ready(f(*arguments)) for f in map(jax.jit, functions)]
     results = [call() for call in calls]
     number = max(int(0.05 / timeit.timeit(calls[0], number=1)), 1)
-    rounds = [[timeit.timeit(call, number=number) for call in calls] for _ in range(7)]
+    rounds = [[timeit.timeit(call, number=number) for call in calls] for _ in range(25)]
     return results, 1000 * np.min(rounds, axis=0) / number
 
 

@@ -36,7 +36,9 @@ def from_python(kernel: Any) -> Callable[..., None]:
     return dispatcher
 
 
-def from_device(kernel: Any, inputs: tuple[Any, ...], outputs: tuple[Any, ...]) -> Any:
+def from_device(
+    kernel: Any, inputs: tuple[Any, ...], outputs: tuple[Any, ...], by_rows: bool
+) -> Any:
     """`ffi.call` for a computation on a GPU, which sends the arrays to the host and back."""
     leaves, structure = jax.tree.flatten(outputs)
     shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves]
@@ -48,7 +50,8 @@ def from_device(kernel: Any, inputs: tuple[Any, ...], outputs: tuple[Any, ...]) 
         for i, value in given.items():
             arrays[i][...] = value
         inputs = jax.tree.map(lambda x: np.array(x, order="C")[()], inputs)
-        from_python(kernel)(*inputs, *jax.tree.unflatten(structure, arrays))
+        for row in zip(*arrays, strict=True) if by_rows else [arrays]:
+            from_python(kernel)(*inputs, *jax.tree.unflatten(structure, row))
         return {i: arrays[i] for i in wanted}
 
     results = jax.pure_callback(run, wanted, inputs, given, vmap_method="sequential")

@@ -23,6 +23,7 @@ from numba.np.arrayobj import populate_array
 
 from numpyro_phylo.compiled.hardware import on_cpu
 from numpyro_phylo.compiled.language import TARGET
+from numpyro_phylo.compiled.threads import emit_in_threads
 
 #: Where the fields that we touch lie in their structures, in bytes.
 OFFSETS = {
@@ -45,23 +46,27 @@ _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 _POINTER = cgutils.voidptr_t
 
 # Numba's disk cache cannot recognise a function held in a closure, so a handler holds a name.
-_KERNELS: dict[str, tuple[Any, Any, Any]] = {}
+_KERNELS: dict[str, tuple[Any, Any, Any, bool]] = {}
 
 
-def call(kernel: Any, inputs: tuple[Any, ...], outputs: tuple[Any, ...]) -> Any:
+def call(
+    kernel: Any, inputs: tuple[Any, ...], outputs: tuple[Any, ...], by_rows: bool = False
+) -> Any:
     """Run ``kernel(*inputs, *outputs)`` inside a JAX computation, and return the outputs.
 
     Inputs are arrays, scalars and (named) tuples of them. Outputs are the same with a
     `jax.ShapeDtypeStruct` for each array, and reach the kernel uninitialised. Scratch memory is
     one more output. An output given as an array starts with that value, and is updated in place.
     An input may be None, and Numba then drops the branches that test for that.
+
+    With `by_rows`, all outputs have one more axis in front, and a thread runs it for each row.
     """
     inputs = jax.tree.map(jax.numpy.asarray, inputs)
     if not on_cpu():
         from numpyro_phylo.compiled.direct import from_device  # It imports this module.
 
-        return from_device(kernel, inputs, outputs)
-    target = _register(kernel, _numba_type(inputs), _numba_type(outputs))
+        return from_device(kernel, inputs, outputs, by_rows)
+    target = _register(kernel, _numba_type(inputs), _numba_type(outputs, by_rows), by_rows)
     operands, (results, structure), aliases = jax.tree.leaves(inputs), jax.tree.flatten(outputs), {}
     for position, result in enumerate(results):
         if not isinstance(result, jax.ShapeDtypeStruct):
@@ -72,20 +77,22 @@ def call(kernel: Any, inputs: tuple[Any, ...], outputs: tuple[Any, ...]) -> Any:
     return jax.tree.unflatten(structure, run(*operands))
 
 
-def _numba_type(value: Any) -> Any:
+def _numba_type(value: Any, by_rows: bool = False) -> Any:
     if value is None:
         return types.none
     if isinstance(value, tuple):
-        return types.BaseTuple.from_types([_numba_type(item) for item in value], type(value))
+        return types.BaseTuple.from_types(
+            [_numba_type(item, by_rows) for item in value], type(value)
+        )
     scalar = numba.from_dtype(value.dtype)
-    return types.Array(scalar, value.ndim, "C") if value.ndim else scalar
+    return types.Array(scalar, value.ndim - by_rows, "C") if value.ndim else scalar
 
 
 @functools.cache
-def _register(kernel: Any, input_types: Any, output_types: Any) -> str:
-    identity = f"{kernel.__module__} {input_types} {output_types} {build_identity()}"
+def _register(kernel: Any, input_types: Any, output_types: Any, by_rows: bool) -> str:
+    identity = f"{kernel.__module__} {input_types} {output_types} {by_rows} {build_identity()}"
     name = f"{kernel.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
-    _KERNELS[name] = kernel, input_types, output_types
+    _KERNELS[name] = kernel, input_types, output_types, by_rows
     capsule = jax.ffi.pycapsule(_compile_handler(name).ctypes)
     jax.ffi.register_ffi_target(name, capsule, platform="cpu")
     return name
@@ -126,17 +133,25 @@ def _serve(typing_context: Any, frame: Any, name: Any) -> Any:
     """Answer XLA's query for metadata, or else run the named kernel on the frame's buffers."""
     if not isinstance(name, types.StringLiteral):
         return None  # Numba's second try, after a kernel has failed to compile.
-    kernel, input_types, output_types = _KERNELS[name.literal_value]
+    kernel, input_types, output_types, by_rows = _KERNELS[name.literal_value]
     kernel_type = types.Dispatcher(kernel)
     signature = kernel_type.get_call_type(typing_context, (*input_types, *output_types), {})
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
-        _answer_metadata_query(builder, args[0])
-        values = []
-        for side, kinds in ("args.args", input_types), ("rets.rets", output_types):
-            buffers = _buffers(builder, _read(builder, args[0], f"XLA_FFI_CallFrame.{side}"))
-            values += [_build_value(context, builder, kind, buffers) for kind in kinds]
-        context.get_function(kernel_type, signature)(builder, values)
+        def run(builder: Any, frame: Any, row: Any) -> None:
+            inputs, outputs = (_buffers(builder, frame, x) for x in ("args.args", "rets.rets"))
+            values = [_build_value(context, builder, kind, inputs, None) for kind in input_types]
+            values += [_build_value(context, builder, kind, outputs, row) for kind in output_types]
+            result = kernel.get_compile_result(signature)
+            context.add_linking_libs([result.library])
+            context.call_internal_no_propagate(builder, result.fndesc, signature, values)
+
+        _answer_metadata_query(builder, frame := args[0])
+        if by_rows:
+            (count,) = _shape(builder, next(_buffers(builder, frame, "rets.rets")), 0, 1)
+            emit_in_threads(builder, count, frame, run)
+        else:
+            run(builder, frame, None)
 
     return types.void(frame, name), emit
 
@@ -172,16 +187,21 @@ def _answer_metadata_query(builder: Any, frame: Any) -> None:
             builder.ret(_INT32(0))
 
 
-def _buffers(builder: Any, pointers: Any) -> Iterator[Any]:
-    pointers = builder.bitcast(pointers, _POINTER.as_pointer())
+def _shape(builder: Any, buffer: Any, first_axis: int, ndim: int) -> list[Any]:
+    dims = _read(builder, buffer, "XLA_FFI_Buffer.dims", _INT64.as_pointer())
+    return [builder.load(builder.gep(dims, [_INT64(first_axis + axis)])) for axis in range(ndim)]
+
+
+def _buffers(builder: Any, frame: Any, side: str) -> Iterator[Any]:
+    pointers = _read(builder, frame, f"XLA_FFI_CallFrame.{side}", _POINTER.as_pointer())
     return (builder.load(builder.gep(pointers, [_INT64(i)])) for i in itertools.count())
 
 
-def _build_value(context: Any, builder: Any, kind: Any, buffers: Iterator[Any]) -> Any:
+def _build_value(context: Any, builder: Any, kind: Any, buffers: Iterator[Any], row: Any) -> Any:
     if kind == types.none:
         return context.get_dummy_value()
     if isinstance(kind, types.BaseTuple):
-        items = [_build_value(context, builder, item, buffers) for item in kind]
+        items = [_build_value(context, builder, item, buffers, row) for item in kind]
         return context.make_tuple(builder, kind, items)
     buffer = next(buffers)
     scalar = kind.dtype if isinstance(kind, types.Array) else kind
@@ -189,8 +209,9 @@ def _build_value(context: Any, builder: Any, kind: Any, buffers: Iterator[Any]) 
     data = _read(builder, buffer, "XLA_FFI_Buffer.data", stored.as_pointer())
     if kind is scalar:
         return context.unpack_value(builder, scalar, data)
-    dims = _read(builder, buffer, "XLA_FFI_Buffer.dims", _INT64.as_pointer())
-    shape = [builder.load(builder.gep(dims, [_INT64(axis)])) for axis in range(kind.ndim)]
+    shape = _shape(builder, buffer, row is not None, kind.ndim)
+    if row is not None:
+        data = builder.gep(data, [functools.reduce(builder.mul, shape, row)])
     itemsize = _INT64(context.get_abi_sizeof(stored))
     strides = list(itertools.accumulate(shape[:0:-1], builder.mul, initial=itemsize))[::-1]
     array = context.make_array(kind)(context, builder)

@@ -27,7 +27,7 @@ class FromDraws(TreeNUTS):
         self, model: Callable[..., Any] | TreeNUTS, draws: Values, show_peaks: bool = False
     ) -> None:
         kernel = model if isinstance(model, TreeNUTS) else TreeNUTS(model)
-        vars(self).update(kernel.__getstate__())
+        self.__dict__.update(kernel.__getstate__())
         self.draws, self._lessons = draws, trees_among(draws) if show_peaks else {}
 
     def _wishes(self, rng_key: Array, init_params: Values) -> Wishes:

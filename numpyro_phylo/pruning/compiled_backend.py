@@ -1,5 +1,6 @@
 """The compiled kernels as JAX functions of one part of the patterns."""
 
+import functools
 from typing import Any
 
 import jax
@@ -27,16 +28,27 @@ _SPARSE_WORDS, _FEWEST_ENTRIES_PER_NODE = 8, 12
 
 
 def run(
-    process: Process, data: Data, with_gradient: bool, part: Any, num_parts: int
+    process: Process,
+    data: Data,
+    with_gradient: bool,
+    part: Any,
+    num_parts: int,
+    num_threads: int = 1,
 ) -> tuple[Array, Process]:
     """The patterns of other parts get zero, and add nothing to the gradient."""
     num_states, num_words = len(process.freqs), -(-len(data.weights) // WORD)
     process = process._replace(transition=pad_to_multiple(process.transition, (TILE, TILE)))
-    todo = (np.arange(num_words) * num_parts // num_words == part).astype(np.int8)
+    shares = np.arange(num_words) * num_parts * num_threads // num_words
+    todo = (shares == num_threads * part + np.arange(num_threads)[:, None]).astype(np.int8)
     gradient = jax.tree.map(lambda x: floats(len(x) * with_gradient, *x.shape[1:]), process)
     outputs = floats(len(data.weights)), gradient
-    values, gradient = (_dense if data.changes is None else _sparse)(process, data, todo, outputs)
+    rows = (_dense if data.changes is None else _sparse)(process, data, jnp.asarray(todo), outputs)
+    values, gradient = jax.tree.map(lambda x: functools.reduce(jnp.add, x), rows)
     return values, gradient._replace(transition=gradient.transition[..., :num_states, :num_states])
+
+
+def _for_threads(count: int, memory: Any) -> Any:
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct((count, *x.shape), x.dtype), memory)
 
 
 def _dense(process: Process, data: Data, todo: Any, outputs: Any) -> tuple[Array, Process]:
@@ -58,8 +70,8 @@ def _dense(process: Process, data: Data, todo: Any, outputs: Any) -> tuple[Array
         per_category=floats(2, num_categories, columns, _LANES),
         matrices=floats(NUM_SPECIAL, padded_states, padded_states),
     )
-    inputs = process, data._replace(changes=None), todo
-    return ffi.call(kernel.prune, inputs, (*outputs, schedule, scratch))[:2]
+    memory = todo, *_for_threads(len(todo), (*outputs, schedule, scratch))
+    return ffi.call(kernel.prune, (process, data._replace(changes=None)), memory, by_rows=True)[1:3]
 
 
 def _sparse(process: Process, data: Data, todo: Any, outputs: Any) -> tuple[Array, Process]:
@@ -77,8 +89,9 @@ def _sparse(process: Process, data: Data, todo: Any, outputs: Any) -> tuple[Arra
         matrices=floats(NUM_SPECIAL, TILE, TILE),
     )
     inputs = process, data, data.indicators[0].swapaxes(1, 2).reshape(-1, TILE)
-    memory = jnp.asarray(todo), schedule, scratch
-    *found, todo, _, _ = ffi.call(sparse_kernel.prune_sparse, inputs, (*outputs, *memory))
+    results, memory = _for_threads(len(todo), (outputs, (schedule, scratch)))
+    memory = *results, todo, *memory
+    *found, todo, _, _ = ffi.call(sparse_kernel.prune_sparse, inputs, memory, by_rows=True)
 
     def finish(found: Any) -> Any:
         return jax.tree.map(jnp.add, found, _dense(process, data, todo, outputs))

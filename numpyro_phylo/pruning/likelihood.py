@@ -18,7 +18,7 @@ from numpyro_phylo.pruning.process import Process
 Backend = Literal["compiled", "dense", "sparse", "jax"]
 
 # The sparse form is quicker if under this share of the codes differ from the previous pattern's.
-_MOST_CHANGES = 0.04
+_MOST_CHANGES = 0.1
 # A thread is worth waking for so many multiplications, and so many patterns.
 _WORK_PER_THREAD, _PATTERNS_PER_THREAD, _SPARSE_SHARE = 8e6, 128, 0.15
 
@@ -74,20 +74,16 @@ def is_sparse(patterns: SitePatterns, backend: Backend | None) -> bool:
 def _function(form: Backend, num_threads: int, mesh: Mesh | None) -> Any:
     from numpyro_phylo.pruning import by_site, compiled_backend  # These load Numba.
 
-    run_part = levels.run if form == "jax" else compiled_backend.run
-    num_parts = num_threads * (mesh.shape["sites"] if mesh else 1)
+    in_threads = functools.partial(compiled_backend.run, num_threads=num_threads)
+    run_part: Any = levels.run if form == "jax" else in_threads
 
     @jax.jit(static_argnums=2)
     def run(process: Process, data: Any, with_gradient: bool) -> Any:
         def on_device(process: Process, data: Any) -> Any:
-            first = num_threads * lax.axis_index("sites") if mesh else 0
-            # XLA runs calls that do not depend on each other side by side.
-            parts = [
-                run_part(process, data, with_gradient, first + thread, num_parts)
-                for thread in range(num_threads)
-            ]
-            total = jax.tree.map(lambda *terms: functools.reduce(operator.add, terms), *parts)
-            return lax.psum(total, "sites") if mesh else total
+            if mesh is None:
+                return run_part(process, data, with_gradient, 0, 1)
+            share = lax.axis_index("sites"), mesh.shape["sites"]
+            return lax.psum(run_part(process, data, with_gradient, *share), "sites")
 
         return (on_every_device(on_device, mesh) if mesh else on_device)(process, data)
 

@@ -15,10 +15,10 @@ from numpyro_phylo.subsplits.kernels import (
     Softmax,
     first_not_below,
     integers,
-    join_up,
     log_total,
 )
 from numpyro_phylo.subsplits.lookup import Lookup
+from numpyro_phylo.trees.numbering_kernel import Counts, number_by_size
 
 
 class _Scratch(NamedTuple):
@@ -26,11 +26,8 @@ class _Scratch(NamedTuple):
 
     parent: Any
     contexts: Any
-    children: Any
-    order: Any
-    sizes: Any
-    next_number: Any  # By size.
-    numbers: Any
+    old: Any
+    counts: Counts
 
 
 class _Sampler(NamedTuple):
@@ -49,8 +46,8 @@ def draw(
     Unless `rooted`, the root is moved to the branch of the first taxon.
     """
     size, uniforms = 2 * num_taxa - 1, random.uniform(key, (num_draws, num_taxa - 1), logits.dtype)
-    scratch = _Scratch(*[integers(size)] * len(_Scratch._fields))
-    scratch = scratch._replace(children=integers(size, 2))
+    by_node = integers(size)
+    scratch = _Scratch(by_node, by_node, by_node, Counts(*[by_node] * len(Counts._fields)))
     outputs = integers(num_draws, size), Softmax.memory(lookup, logits.dtype), scratch
     return ffi.call(_draw, (lookup, lax.stop_gradient(logits), uniforms, rooted), outputs)[0]
 
@@ -71,7 +68,7 @@ def _draw(
         _descend(sampler, uniforms[i])
         if not rooted:
             _root_beside_first_taxon(scratch.parent)
-        _number_by_size(sampler.scratch, parents[i])
+        number_by_size(scratch.parent, parents[i], scratch.old, scratch.counts)
 
 
 @compiled
@@ -104,28 +101,3 @@ def _root_beside_first_taxon(parent: Any) -> None:
         if parent[other] == root and other != parent[0]:
             parent[other] = above
     parent[0] = root
-
-
-@compiled
-def _number_by_size(scratch: _Scratch, renumbered: Any) -> None:
-    """The order of `canonical_numbering`, by a counting sort."""
-    parent, _, children, order, sizes, next_number, numbers = scratch
-    num_taxa = len(parent) // 2 + 1
-    join_up(parent, children, order)
-    set_all(sizes, 1)
-    set_all(next_number, 0)
-    set_all(numbers, NONE)
-    for node in order[: num_taxa - 1]:
-        sizes[node] = sizes[children[node, 0]] + sizes[children[node, 1]]
-        next_number[sizes[node]] += 1
-    start = num_taxa
-    for size in range(num_taxa + 1):
-        next_number[size], start = start, start + next_number[size]
-    for tip in range(num_taxa):
-        numbers[tip], node = tip, parent[tip]
-        while node != NONE and numbers[node] == NONE:
-            numbers[node] = next_number[sizes[node]]
-            next_number[sizes[node]] += 1
-            node = parent[node]
-    for node in range(len(parent)):
-        renumbered[numbers[node]] = NONE if parent[node] == NONE else numbers[parent[node]]

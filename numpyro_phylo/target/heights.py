@@ -24,7 +24,8 @@ class HeightCoordinates:
         """`tips` are exact heights in place of the prior's own, and may be traced."""
         self._prior, self._parent, num_taxa = prior, jnp.asarray(parent), len(prior.taxa)
         lowest, highest = prior.tips.height_bounds
-        self._lowest, self._highest = (lowest, highest) if tips is None else (tips, tips)
+        self._lowest: Any = lowest if tips is None else tips
+        self._highest: Any = highest if tips is None else tips
         self._uncertain = np.flatnonzero(highest > lowest)
         self._inner = np.arange(num_taxa, 2 * num_taxa - 1)
         self._time_unit = highest.max() or 1.0

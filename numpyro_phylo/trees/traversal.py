@@ -89,15 +89,15 @@ def depth_first(parent: Array) -> Visits:
     return Visits(order, slots[order], offsets[order] == 0, sizes[order] == 1, roots[order] > 0)
 
 
+@jax.jit
 def hung_beside(node: int | Array, parent: Array, lengths: Array) -> tuple[Array, Array]:
     """The same tree with this node's parent at the top, and a length for every node."""
-    nodes = jnp.arange(len(parent), dtype=parent.dtype)
-    is_above = (reduce_subtrees(parent, (nodes == node).astype(int)) > 0) & (nodes != node)
-    is_on_path = is_above & (parent >= 0)
-    above = jnp.where(is_on_path, parent, len(parent))
-    lengths = jnp.append(lengths, 0.0)
-    turned = parent.at[above].set(nodes, mode="drop").at[parent[node]].set(-1)
-    return turned, lengths.at[above].set(lengths, mode="drop")
+    from numpyro_phylo.compiled import ffi  # These load Numba.
+    from numpyro_phylo.trees.numbering_kernel import turn_path
+
+    by_node = jax.ShapeDtypeStruct(parent.shape, parent.dtype)
+    turned, source = ffi.call(turn_path, (jnp.asarray(node, int), parent), (by_node, by_node))
+    return turned, jnp.append(lengths, 0.0)[source]
 
 
 @jax.jit
@@ -106,11 +106,10 @@ def canonical_numbering(parent: Array, branch_lengths: Array) -> tuple[Array, Ar
 
     The numbers then depend on the topology alone, and so does anything that a model does with them.
     """
-    num_nodes = len(parent)
-    num_taxa = num_nodes // 2 + 1
-    nodes = jnp.arange(num_nodes)
-    size = reduce_subtrees(parent, jnp.ones_like(nodes))
-    first_tip = reduce_subtrees(parent, nodes, "min")
-    old = jnp.argsort(size * num_taxa + first_tip)
-    new = jnp.zeros_like(parent).at[old].set(nodes.astype(parent.dtype))
-    return new[parent[old]].at[-1].set(-1), branch_lengths[old[:-1]]
+    from numpyro_phylo.compiled import ffi
+    from numpyro_phylo.trees.numbering_kernel import Counts, number_by_size
+
+    by_node = jax.ShapeDtypeStruct(parent.shape, parent.dtype)
+    outputs = by_node, by_node, Counts(*[by_node] * len(Counts._fields))
+    renumbered, old, _ = ffi.call(number_by_size, (parent,), outputs)
+    return renumbered, branch_lengths[old[:-1]]

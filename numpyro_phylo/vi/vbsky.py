@@ -175,7 +175,7 @@ class VBSKY:
     def _first_coordinates(self) -> Array:
         found, prior = self.subsamples, self._prior(1.0, 0.5, self.likely_origin)
 
-        def of_tree(parent: Array, heights: Array) -> Array:
+        def of_tree(parent: Any, heights: Any) -> Array:
             return HeightCoordinates(prior, parent, heights[: found.size]).of(heights)
 
         return jax.vmap(of_tree)(found.parents, found.heights)

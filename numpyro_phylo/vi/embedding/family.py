@@ -66,6 +66,11 @@ def _log_spans(tree: Tree) -> Array:
     return jnp.log((tree.heights - floors)[len(tree.taxa) :]).sum()
 
 
+def _quick(rng_key: Array) -> Array:
+    """The key for a generator that compiles in half the time of JAX's default."""
+    return random.wrap_key_data(random.key_data(rng_key)[-2:], impl="philox4x32")
+
+
 class _DecodedModel(Model):
     @staticmethod
     def coordinates_of(site: Site, position: Values, context: Context) -> Any:
@@ -99,7 +104,7 @@ class EmbeddingFamily:
         }
         pairs = {name: np.stack([x - _UNIT, x + _UNIT]) for name, x in centres.items()}
         self.whitening = Whitening(pairs, ())
-        self.rest = Rest(rng_key, self.whitening, make_rest, _FIRST_SPREAD)
+        self.rest = Rest(_quick(rng_key), self.whitening, make_rest, _FIRST_SPREAD)
         self.slack = SLACK if any(map(has_bounds, trace.values())) and not is_blurred else None
 
         own: Values = {name: tree.params for name, tree in self.trees.items()}
@@ -113,7 +118,7 @@ class EmbeddingFamily:
         self.params |= self.model_params | self.rest.params
 
     def draw(self, rng_key: Array, params: Values) -> Draw:
-        keys = iter(random.split(rng_key, 1 + 2 * len(self.trees) + len(self.discrete)))
+        keys = iter(random.split(_quick(rng_key), 1 + 2 * len(self.trees) + len(self.discrete)))
         noise = {name: tree.cloud.noise(next(keys)) for name, tree in self.trees.items()}
         scales = {k: params[param_name(k)]["log_blurs"] for k in self.trees if self.is_blurred}
         blurs = {name: (random.normal(next(keys), x.shape), x) for name, x in scales.items()}
@@ -122,6 +127,8 @@ class EmbeddingFamily:
             discrete[name] = each.draw(next(keys), params[param_name(name)])
             log_prob += each.log_prob(params[param_name(name)], discrete[name])
         white, others_log_prob = self.rest.draw(next(keys), params)
+        # XLA would otherwise compile the drawing again in each formula that uses a value.
+        white = lax.optimization_barrier(white)
         others_log_prob -= self.whitening.log_jacobian
         return Draw(noise, blurs, discrete, log_prob, self.whitening.colour(white), others_log_prob)
 
@@ -148,8 +155,9 @@ class EmbeddingFamily:
             values = self.values(model, params, self.draw(key, params))
             return values, is_allowed(model, values)
 
+        quick = _quick(rng_key)
         return until_allowed(
-            lambda number: lax.map(checked, random.split(random.fold_in(rng_key, number), size))
+            lambda number: lax.map(checked, random.split(random.fold_in(quick, number), size))
         )
 
     def _point(self, draw: Draw, trees: dict[str, Decoded]) -> tuple[Values, Context]:

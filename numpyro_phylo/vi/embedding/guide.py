@@ -71,7 +71,7 @@ class EmbeddingGuide(TreeGuide):
     ) -> None:
         super().__init__(model, rest)
         layers: Any = (flows,) if isinstance(flows, str) else tuple(flows)
-        choices = [("geometry", geometry, Geometry), ("covariance", covariance, Covariance)]
+        choices: Any = [("geometry", geometry, Geometry), ("covariance", covariance, Covariance)]
         choices += [("objective", objective, Objective), *(("a flow", x, Flow) for x in layers)]
         for name, value, kind in choices:
             if value not in get_args(kind):
