@@ -103,7 +103,8 @@ class Rest:
             wishes = {"init_loc_fn": init_to_feasible, "init_scale": spread}
             known = inspect.signature(make).parameters.keys() - getattr(make, "keywords", {})
             self._guide = make(self._guide, **{k: x for k, x in wishes.items() if k in known})
-        trace = handlers.trace(handlers.seed(self._guide, rng_key)).get_trace()
+        with numpyro.validation_enabled(False):  # Each check would be compiled on its own.
+            trace = handlers.trace(handlers.seed(self._guide, rng_key)).get_trace()
         self.params, self.has_density = declared_params(trace), has_density(self._guide, trace)
 
     def draw(self, rng_key: Array, params: Values) -> tuple[Values, Array]:

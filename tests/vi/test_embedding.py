@@ -31,7 +31,7 @@ def test_the_entropy_follows_the_covariance_and_the_flows(covariance):
     rng, flows = np.random.default_rng(0), () if covariance == "low_rank" else ("radial", "planar")
     centres = rng.normal(size=(5, 2))
     cloud = Cloud(centres, squareform(pdist(centres)), covariance, 2, flows)
-    noise = cloud.noise(random.key(0))
+    noise = random.normal(random.key(0), cloud.noise_shape)
 
     @jax.jit
     def excess(params):

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, random
+from jax import Array
 
 from numpyro_phylo.target.model import Values
 from numpyro_phylo.vi.embedding.geometries import double_centred
@@ -33,6 +33,7 @@ class Cloud:
         self.centres, self.flows, (size, dimensions) = centres, flows, centres.shape
         self.radius = float(np.sqrt((centres**2).sum(axis=1).mean())) + 1.0
         self.root = _brownian_root(distances) if covariance == "distance" else None
+        self.noise_shape = size + rank * (covariance == "low_rank"), dimensions
         shapes = {"diagonal": centres.shape, "low_rank": (size, 1)}
         self.params: Values = {
             "shift": np.zeros(centres.shape),
@@ -44,10 +45,6 @@ class Cloud:
         for i in range(len(flows)):
             self.params[f"flow_{i}"] = np.zeros((3, dimensions))
             self.params[f"flow_{i}"][0] = rng.normal(size=dimensions) / dimensions**0.5
-
-    def noise(self, rng_key: Array) -> Array:
-        rows = len(self.centres) + self.params.get("factors", np.zeros((0, 0))).shape[1]
-        return random.normal(rng_key, (rows, self.centres.shape[1]))
 
     def points(self, params: Values, noise: Array) -> tuple[Array, Array]:
         """With a number whose mean is the entropy, up to a constant."""

@@ -1,12 +1,13 @@
 """An embedding guide as pure functions of its parameters."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax, random
+from jax import Array, lax
 from jax.scipy.stats import norm
 from numpyro.distributions import biject_to
 
@@ -66,11 +67,6 @@ def _log_spans(tree: Tree) -> Array:
     return jnp.log((tree.heights - floors)[len(tree.taxa) :]).sum()
 
 
-def _quick(rng_key: Array) -> Array:
-    """The key for a generator that compiles in half the time of JAX's default."""
-    return random.wrap_key_data(random.key_data(rng_key)[-2:], impl="philox4x32")
-
-
 class _DecodedModel(Model):
     @staticmethod
     def coordinates_of(site: Site, position: Values, context: Context) -> Any:
@@ -104,7 +100,7 @@ class EmbeddingFamily:
         }
         pairs = {name: np.stack([x - _UNIT, x + _UNIT]) for name, x in centres.items()}
         self.whitening = Whitening(pairs, ())
-        self.rest = Rest(_quick(rng_key), self.whitening, make_rest, _FIRST_SPREAD)
+        self.rest = Rest(rng_key, self.whitening, make_rest, _FIRST_SPREAD)
         self.slack = SLACK if any(map(has_bounds, trace.values())) and not is_blurred else None
 
         own: Values = {name: tree.params for name, tree in self.trees.items()}
@@ -118,17 +114,21 @@ class EmbeddingFamily:
         self.params |= self.model_params | self.rest.params
 
     def draw(self, rng_key: Array, params: Values) -> Draw:
-        keys = iter(random.split(_quick(rng_key), 1 + 2 * len(self.trees) + len(self.discrete)))
-        noise = {name: tree.cloud.noise(next(keys)) for name, tree in self.trees.items()}
+        from numpyro_phylo.vi.embedding.noise import keys_and_normals  # Loads Numba.
+
         scales = {k: params[param_name(k)]["log_blurs"] for k in self.trees if self.is_blurred}
-        blurs = {name: (random.normal(next(keys), x.shape), x) for name, x in scales.items()}
+        shapes = [tree.cloud.noise_shape for tree in self.trees.values()]
+        shapes += [x.shape for x in scales.values()]
+        ends = np.cumsum([*map(math.prod, shapes)])
+        keys, flat = keys_and_normals(rng_key, 1 + len(self.discrete), ends[-1])
+        normals = map(jnp.reshape, jnp.split(flat, ends[:-1]), shapes, strict=True)
+        noise = {name: next(normals) for name in self.trees}
+        blurs = {name: (next(normals), x) for name, x in scales.items()}
         discrete, log_prob = {}, jnp.zeros(())
-        for name, each in self.discrete.items():
-            discrete[name] = each.draw(next(keys), params[param_name(name)])
+        for i, (name, each) in enumerate(self.discrete.items()):
+            discrete[name] = each.draw(keys[i], params[param_name(name)])
             log_prob += each.log_prob(params[param_name(name)], discrete[name])
-        white, others_log_prob = self.rest.draw(next(keys), params)
-        # XLA would otherwise compile the drawing again in each formula that uses a value.
-        white = lax.optimization_barrier(white)
+        white, others_log_prob = self.rest.draw(keys[-1], params)
         others_log_prob -= self.whitening.log_jacobian
         return Draw(noise, blurs, discrete, log_prob, self.whitening.colour(white), others_log_prob)
 
@@ -151,14 +151,13 @@ class EmbeddingFamily:
         return _DecodedModel(model.run, (), {}).constrain(*point)
 
     def sample(self, rng_key: Array, params: Values, model: Model, size: int) -> Values:
+        from numpyro_phylo.vi.embedding.noise import keys_and_normals
+
         def checked(key: Array) -> tuple[Values, Array]:
             values = self.values(model, params, self.draw(key, params))
             return values, is_allowed(model, values)
 
-        quick = _quick(rng_key)
-        return until_allowed(
-            lambda number: lax.map(checked, random.split(random.fold_in(quick, number), size))
-        )
+        return until_allowed(lambda i: lax.map(checked, keys_and_normals(rng_key, size, 0, i)[0]))
 
     def _point(self, draw: Draw, trees: dict[str, Decoded]) -> tuple[Values, Context]:
         parents = {name: tree.parent for name, tree in trees.items()}
