@@ -3,6 +3,7 @@
     python -m benchmarks.new_taxa DATA OUT --case flu100
 
 Each run is a process of its own, with default targets. DATA has the folders timetree and unrooted.
+A case that is a number has so many taxa, with 2,000 simulated sites.
 """
 
 import argparse
@@ -16,26 +17,31 @@ import numpy as np
 import numpyro
 
 import numpyro_phylo as phylo
-from benchmarks import cases, dated_cases
+from benchmarks import cases, dated_cases, embedding_fit
+from benchmarks.outbreak_data import evolved, radiation
 
 STAGES = "old", "fresh", "added"
 
 
 def problem(options, is_old):
     """The new taxa are the latest, or random ones if there are no dates."""
+    rng, share = np.random.default_rng(0), 1 / 1.1 if is_old else 1
+
+    def kept(alignment, order):
+        rows = np.sort(order[: round(share * len(order))])
+        return alignment.select_taxa([alignment.taxa[i] for i in rows])
+
     if options.case in dated_cases.CASES:
         case = dated_cases.CASES[options.case]
         alignment, tips = case.read(options.data / "timetree")
-        order = np.argsort(tips.latest, kind="stable")
-    else:
-        case, tips = cases.CASES[options.case], None
-        (alignment,) = case.genes(options.data / "unrooted")
-        order = np.random.default_rng(0).permutation(len(alignment.taxa))
-    kept = np.sort(order[: round(len(order) / 1.1) if is_old else None])
-    alignment = alignment.select_taxa([alignment.taxa[i] for i in kept])
-    if tips is None:
-        return case.model, [alignment]
-    return case.model, alignment, tips.select_taxa(alignment.taxa)
+        alignment = kept(alignment, np.argsort(tips.latest, kind="stable"))
+        return case.model, alignment, tips.select_taxa(alignment.taxa)
+    if options.case.isdigit():
+        alignment = evolved(rng, radiation(rng, int(options.case)), 2000)
+        return embedding_fit.model, kept(alignment, rng.permutation(int(options.case)))
+    genes = cases.CASES[options.case].genes(options.data / "unrooted")
+    order = rng.permutation(len(genes[0].taxa))
+    return cases.CASES[options.case].model, [kept(gene, order) for gene in genes]
 
 
 def sample(options):

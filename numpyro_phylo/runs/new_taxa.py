@@ -18,6 +18,7 @@ from numpyro_phylo.mcmc.tree_nuts import TreeNUTS
 from numpyro_phylo.runs.until_converged import Run, run_until_converged
 from numpyro_phylo.target.model import Model, Values
 from numpyro_phylo.target.sites import Site, is_latent, is_latent_tree, latent_values, unwrap
+from numpyro_phylo.trees.dating import check_fit
 from numpyro_phylo.trees.reshaping import unrooted
 from numpyro_phylo.trees.time_tree import TimeTree
 from numpyro_phylo.trees.tree import Tree, stack_trees, trees_among
@@ -109,7 +110,11 @@ def _checked(trees: Any, site: Site) -> Tree:
             f"Site {name!r} needs earlier trees that are {kind}, as it is, and have at least three "
             "taxa. Start a fresh run."
         )
-    if prior.is_rooted:
+    if not np.isfinite(trees.branch_lengths).all():
+        raise InputError(f"The earlier trees for site {name!r} lack some branch lengths.")
+    if isinstance(trees, TimeTree):
+        tips, dates = prior.tips.select_taxa(trees.taxa), np.asarray(trees.dates)
+        check_fit(dates[:, : len(trees.taxa)], np.asarray(trees.heights)[:, -1:], tips, trees)
         return trees
     # Compiled code trusts them to be binary, and a file's need not be.
     return stack_trees(unrooted(tree, binary=True) for tree in trees)

@@ -65,6 +65,11 @@ def checked_distances(distances: Any, taxa: Iterable[str] | None) -> tuple[Any, 
                 f"Distances must be finite and symmetric, but that from {names[i]!r} to "
                 f"{names[j]!r} is {matrix[i, j]}, and the other way {matrix[j, i]}."
             )
+        for i in np.flatnonzero(abs(np.diagonal(matrix)) > 1e-2 * abs(matrix).max())[:1]:
+            raise InputError(
+                f"The distance from {names[i]!r} to itself is {matrix[i, i]}, and must be zero. "
+                "Are these similarities?"
+            )
     return (matrix + matrix.T) / 2, names
 
 

@@ -54,7 +54,7 @@ def subsamples_of(
 
 @jax.jit
 def _dated_trees(changes: Array, tips: Array, known: Array) -> tuple[Array, Array, Array]:
-    """With the changes in a unit of time: as known, or by the regressions on the dates."""
+    """With the changes in a unit of time: as known, or if most regressions on the dates show it."""
 
     def rooted(inputs: tuple[Array, Array]) -> tuple[Array, Array, Array]:
         parent, lengths, _ = by_neighbours(inputs[0], ANY_ORDER)
@@ -63,6 +63,7 @@ def _dated_trees(changes: Array, tips: Array, known: Array) -> tuple[Array, Arra
         return parent, lengths, speed_by_dates(parent, lengths, inputs[1], np.nan)
 
     parents, lengths, speeds = lax.map(rooted, (changes, tips))
-    speed = jnp.where(jnp.isnan(known), jnp.nanmedian(speeds), known)
+    found = jnp.where(jnp.isnan(speeds).mean() < 0.5, jnp.nanmedian(speeds), np.nan)
+    speed = jnp.where(jnp.isnan(known), found, known)
     inner = jax.vmap(rough_heights, (0, 0, 0, None))(parents, lengths, tips, speed)
     return parents, jnp.hstack([tips, inner]), speed

@@ -163,4 +163,15 @@ def until_allowed(attempt: Callable[[Array], tuple[Values, Array]]) -> Values:
 
     zero = jnp.zeros((), int)
     nothing = jax.tree.map(jnp.zeros_like, compiled.eval_shape(zero))
-    return lax.while_loop(has_gaps, fill_in, (zero, nothing))[1][0]
+    values, are_allowed = lax.while_loop(has_gaps, fill_in, (zero, nothing))[1]
+    refuse = partial(jax.debug.callback, _refuse_gaps, is_whole := are_allowed.all())
+    lax.cond(is_whole, lambda: None, refuse)
+    return values
+
+
+def _refuse_gaps(is_whole: Any) -> None:
+    if not is_whole:
+        raise RuntimeError(
+            f"The model ruled out {_MOST_ATTEMPTS:,} of the guide's draws in a row. Check that the "
+            "fit's losses are finite, or use TreeNUTS."
+        )

@@ -13,13 +13,13 @@ from jax.typing import ArrayLike
 from numpyro.infer import init_to_median
 from numpyro.infer.autoguide import AutoNormal
 
-from numpyro_phylo.compiled.arrays import require_x64
+from numpyro_phylo.compiled.arrays import is_concrete, require_x64
 from numpyro_phylo.data.alignment import Alignment
 from numpyro_phylo.data.dates import TipDates
 from numpyro_phylo.data.errors import InputError
 from numpyro_phylo.distributions.birth_death_skyline import BirthDeathSkyline
 from numpyro_phylo.evolution.nucleotides import HKY
-from numpyro_phylo.evolution.parameters import positive, single
+from numpyro_phylo.evolution.parameters import positive, proportion, single
 from numpyro_phylo.evolution.site_rates import EqualRates, SiteRates
 from numpyro_phylo.evolution.substitution import F81, SubstitutionModel
 from numpyro_phylo.populations.curves import checked_change_times
@@ -67,6 +67,7 @@ class VBSKY:
         from numpyro_phylo.pruning.forest import stacked  # Loads Numba.
 
         require_x64()
+        dates = dates if isinstance(dates, TipDates) else TipDates.from_mapping(dates)
         self.dates = dates = dates.select_taxa(alignment.taxa)
         self._oldest = dates.present - dates.midpoints.min()
         if len(alignment.taxa) < _SMALLEST or not np.ptp(dates.midpoints):
@@ -80,6 +81,7 @@ class VBSKY:
             change_times = np.linspace(0, self._oldest, num_epochs + 1)[1:] * (1 + 1e-9)
         #: The heights between epochs, from the latest date backwards.
         self.change_times = checked_change_times(np.ravel(change_times), np.size(change_times) + 1)
+        self._check_height("change_times", self.change_times.max(initial=0.0), 0.0)
         self._rate = _number("become_uninfectious_rate", become_uninfectious_rate)
         self._clock_rate = None if clock_rate is None else _number("clock_rate", clock_rate)
 
@@ -140,9 +142,16 @@ class VBSKY:
         found = self.subsamples
         if substitution.num_states != len(self._freqs) or substitution.batch_shape:
             raise ValueError(f"Expected one substitution model, with {len(self._freqs)} states.")
+        self._check_height("origin", origin, self._oldest)
+        for name, value in ("R", reproduction_number), ("the proportion", sampling_proportion):
+            if np.shape(value) not in ((), (size := len(self.change_times) + 1,)):
+                raise ValueError(
+                    f"Expected {name} to be one number or {size}, one for each epoch, found shape "
+                    f"{np.shape(value)}."
+                )
         # A random part of the samples is what a lower sampling proportion would have given.
-        share = jnp.asarray(sampling_proportion) * found.size / len(self.dates.taxa)
-        prior = self._prior(reproduction_number, share, origin)
+        share = proportion("sampling_proportion", sampling_proportion)
+        prior = self._prior(reproduction_number, share * found.size / len(self.dates.taxa), origin)
 
         def of_tree(x: Array, parent: Array, tips: Array) -> tuple[Array, Array]:
             heights, log_jacobian = HeightCoordinates(prior, parent, tips).heights(x)
@@ -168,6 +177,16 @@ class VBSKY:
         """
         start = init_to_median(num_samples=200)
         return AutoNormal(model or self, init_loc_fn=start, init_scale=0.02)
+
+    def _check_height(self, name: str, height: Any, lowest: float) -> None:
+        """A value that is near the latest date, and far above the oldest tip, is surely a date."""
+        if is_concrete(height):
+            is_date = abs(height - self.dates.present) < 0.1 * (height - self._oldest)
+            if height < lowest or (is_date and height > 20 * self._oldest):
+                raise ValueError(
+                    f"{name} is measured back from the latest date, {self.dates.present:g}, and "
+                    f"the oldest tip is at {self._oldest:g}. Found {height:g}."
+                )
 
     def _prior(self, number: Any, share: Any, origin: Any) -> BirthDeathSkyline:
         return BirthDeathSkyline(self._tips, number, self._rate, share, origin, self.change_times)

@@ -60,3 +60,11 @@ def test_a_lost_taxon_is_refused():
     old = phylo.UniformTree(list("abcx")).sample(random.key(0), (2,))
     with pytest.raises(phylo.InputError, match="'x'"):
         phylo.add_taxa(random.key(1), old, lambda: small_models.with_data(5))
+
+
+def test_trees_on_another_calendar_are_refused():
+    old = phylo.Coalescent(OLD, 1.0).sample(random.key(0), (2,))
+    with pytest.raises(phylo.InputError, match="date"):
+        phylo.carried_on(
+            random.key(1), old, lambda: numpyro.sample("tree", phylo.Coalescent(TIPS, 1.0))
+        )

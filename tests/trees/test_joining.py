@@ -61,7 +61,12 @@ def test_a_table_is_matched_by_name():
 
 @pytest.mark.parametrize(
     ("matrix", "message"),
-    [([[0, 1], [2, 0]], "symmetric"), ([[0, np.nan], [1, 0]], "finite"), ([[0, 1]], "square")],
+    [
+        ([[0, 1], [2, 0]], "symmetric"),
+        ([[0, np.nan], [1, 0]], "finite"),
+        ([[0, 1]], "square"),
+        ([[1, 0.2], [0.2, 1]], "itself"),
+    ],
 )
 def test_refusals(matrix, message):
     with pytest.raises(phylo.InputError, match=message):

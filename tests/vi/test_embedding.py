@@ -15,6 +15,7 @@ import numpyro_phylo as phylo
 from numpyro_phylo.vi.embedding.clouds import Cloud
 from numpyro_phylo.vi.embedding.embedding import Embedding, Settings
 from numpyro_phylo.vi.embedding.geometries import Euclidean, Hyperbolic
+from numpyro_phylo.vi.tree_guide import until_allowed
 from tests import reference
 from tests.mcmc import dated_models, small_models
 from tests.mcmc.enumeration import assert_agrees, enumerated_means
@@ -72,7 +73,7 @@ def test_a_fit_mends_a_poor_start_and_learns_the_other_sites():
         small_models.observe(tree, phylo.HKY(kappa, freqs), alignment)
 
     def distances(data):
-        return phylo.pairwise_distances(data.select_sites(slice(60)))
+        return 1000 * phylo.pairwise_distances(data.select_sites(slice(60)))
 
     start = phylo.neighbor_joining(distances(alignment), truth.taxa)
     assert phylo.robinson_foulds(start, truth) > 0
@@ -91,6 +92,7 @@ def quartet():
     rows = {"a": "ACGTAGAA", "b": "ACGTAGCA", "c": "ACGTCTAA", "d": "ACGTCTCG"}
     tree = numpyro.sample("tree", phylo.UniformTree(list(rows)))
     small_models.observe(tree, phylo.JC69(), phylo.Alignment.from_sequences(rows))
+    return tree
 
 
 def test_the_bound_is_just_below_the_evidence():
@@ -113,6 +115,7 @@ def test_the_taylor_objective_is_near_the_sampled_one():
     assert_allclose(*rises, rtol=0.3)
 
 
+@pytest.mark.slow
 def test_refined_draws_are_exact():
     model = lambda: small_models.with_data(5)  # noqa: E731
     guide, result = fit(model, 50)
@@ -126,6 +129,20 @@ def test_dated_trees_keep_to_their_calibrations():
     trees = draws["tree"]
     assert trees.has_clade(["a", "b", "d"]).all() and (trees.branch_lengths > 0).all()
     assert (abs(trees.mrca_height(["a", "c"]) - 2.1) < 0.9).all() and trees.root_height.std() > 0.01
+
+
+def test_a_start_that_the_model_forbids_is_refused():
+    def model():
+        tree = quartet()
+        numpyro.factor("apart", jnp.where(tree.total_length > 0, -jnp.inf, 0.0))
+
+    with pytest.raises(RuntimeError, match="'apart'"):
+        fit(model, 1)
+
+
+def test_draws_that_are_never_allowed_are_refused():
+    with pytest.raises(Exception, match="ruled out 1,000"):
+        jax.block_until_ready(until_allowed(lambda _: ({"x": jnp.ones(2)}, jnp.arange(2) > 0)))
 
 
 @pytest.mark.parametrize(

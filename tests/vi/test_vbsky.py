@@ -51,6 +51,7 @@ def test_the_density_is_that_of_a_skyline_and_an_alignment_for_each_subsample(ou
     assert_allclose(ours, change(of_last_subsample), rtol=1e-6, atol=1e-8)
 
 
+@pytest.mark.slow
 def test_a_fall_in_r_is_found(outbreak):
     guide = outbreak.guide()
     svi = SVI(outbreak, guide, numpyro.optim.Adam(0.02), Trace_ELBO())
@@ -64,3 +65,22 @@ def test_dates_that_say_nothing_are_refused(outbreak):
     alignment = outbreak.subsamples.alignments[0]
     with pytest.raises(phylo.InputError, match="dates that differ"):
         phylo.VBSKY(alignment, phylo.TipDates(alignment.taxa, np.zeros(100)), 10.0)
+    shuffled = dict(zip(alignment.taxa, np.random.default_rng(0).uniform(size=100), strict=True))
+    with pytest.raises(phylo.InputError, match="do not clearly grow"):
+        phylo.VBSKY(alignment, shuffled, 10.0, subsample_size=20)
+
+
+def test_dates_are_not_taken_for_heights(outbreak):
+    alignment = outbreak.subsamples.alignments[0]
+    dates = phylo.TipDates(alignment.taxa, 2020 + np.arange(100) / 100)
+    with pytest.raises(ValueError, match="change_times is measured back"):
+        phylo.VBSKY(alignment, dates, 10.0, change_times=[2020.5])
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [((1, 1.5, 2), "at most one"), ((1, 0.1, 0.5), "origin"), (([1] * 3, 0.1, 2), "each epoch")],
+)
+def test_refusals(outbreak, values, message):
+    with pytest.raises(ValueError, match=message):
+        outbreak.observe(*values, phylo.JC69(), 0.01)

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, get_args
 
 import jax
+import numpy as np
 from jax import Array, random
 from numpyro.infer.autoguide import AutoNormal
 
@@ -36,7 +37,8 @@ class EmbeddingGuide(TreeGuide):
     :param model: a NumPyro model.
     :param rest: the autoguide for the other continuous sites, as for `SBNGuide`.
     :param distances: where it starts: a matrix in the order of the tree's taxa, a labelled table,
-        or a function from the `Alignment` to one of those. By default `pairwise_distances`.
+        or a function from the `Alignment` to one of those, in any unit. By default
+        `pairwise_distances`.
     :param curvature: minus that of a hyperbolic space in which the furthest taxa are 4 apart.
     :param rank: of the covariance "low_rank".
     :param flows: any of "radial" and "planar", applied to each point in this order.
@@ -120,6 +122,7 @@ class EmbeddingGuide(TreeGuide):
             of a `sample_shape` with two axes. Otherwise return the guide's own.
         :param num_warmup: iterations before each chain's draws.
         """
+        sample_shape = tuple(np.atleast_1d(sample_shape).tolist())
         if not refine:
             unrefined = super().sample_posterior
             return unrefined(rng_key, params, *args, sample_shape=sample_shape, **kwargs)
@@ -130,7 +133,9 @@ class EmbeddingGuide(TreeGuide):
         size, model = math.prod(sample_shape), self.model_at(params)
         num_chains = sample_shape[0] if len(sample_shape) == 2 else min(_NUM_CHAINS, size)
         draw_key, *keys = random.split(rng_key, 1 + num_chains)
-        starts = jax.jit(lambda key: self.family.sample(key, params, model, num_chains))(draw_key)
+        starts = jax.jit(lambda key: self.family.sample(key, params, model, 4 * num_chains))(
+            draw_key
+        )
         chains = Chains(FromDraws(model.run, jax.device_get(starts)), (), {}, num_warmup)
         states, length = [*map(chains.init, keys)], -(-size // num_chains)
         chains.compile(states[0])

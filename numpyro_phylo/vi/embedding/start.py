@@ -12,6 +12,7 @@ from numpyro.distributions import biject_to
 from numpyro_phylo.data.alignment import Alignment
 from numpyro_phylo.data.distances import distances_over
 from numpyro_phylo.data.errors import InputError
+from numpyro_phylo.distributions.uniform_tree import UniformTree
 from numpyro_phylo.mcmc.first_trees import Clues, any_tree, given_trees, within_bounds
 from numpyro_phylo.mcmc.start import Wishes, find_start, refuse_bad_start
 from numpyro_phylo.target.model import Model
@@ -24,7 +25,7 @@ from numpyro_phylo.target.sites import (
     latent_values,
     unwrap,
 )
-from numpyro_phylo.trees.joining import neighbor_joining
+from numpyro_phylo.trees.joining import checked_distances, neighbor_joining
 from numpyro_phylo.trees.tree import Tree
 
 # A step holds several matrices of this size squared.
@@ -44,7 +45,7 @@ def find_first_values(
     if not names:
         raise ValueError("The model samples no tree, so use one of NumPyro's own guides.")
     trees, changes = given_trees(init_tree, trace), {}
-    needs_search = bool(trees) or any(unwrap(trace[name]["fn"]).is_rooted for name in names)
+    needs_search = bool(trees) or any(map(_may_forbid, trace.values()))
     for name in names:
         clues = Clues.find(trace, name, None)
         num_sites = 1 + sum(float(each.weights.sum()) for each in clues.partitions)
@@ -61,6 +62,13 @@ def find_first_values(
         trees = start.values
     trace = model.trace(latent_values(trace) | jax.device_get(trees))
     return Start(trace, {k: changes[k] / float(trace[k]["value"].total_length) for k in names})
+
+
+def _may_forbid(site: Site) -> bool:
+    """Whether it might rule out a tree from neighbour joining, as dates or a factor can."""
+    if is_latent_tree(site):
+        return not isinstance(unwrap(site["fn"]), UniformTree)
+    return site.get("is_observed", False) and not any(alignments_of(site))
 
 
 def _plain_value(strategy: Callable[[Site], Any] | None, site: Site) -> Any:
@@ -85,9 +93,11 @@ def _joined(trace: Trace, clues: Clues, distances: Any, num_sites: float) -> Tre
     tree = clues.site["value"]
     if callable(distances):
         distances = distances(_alignment_on(trace, tree))
-    if distances is None:
-        parts = [(each.patterns, np.asarray(each.weights)) for each in clues.partitions]
-        distances = distances_over(parts, len(tree.taxa))
+    parts = [(each.patterns, np.asarray(each.weights)) for each in clues.partitions]
+    own = distances_over(parts, len(tree.taxa))
+    distances = own if distances is None else checked_distances(distances, tree.taxa)[0]
+    if parts and distances.sum() > 0:  # A user's may be in any unit.
+        distances = distances * (own.sum() / distances.sum())
     joined = jax.device_get(neighbor_joining(distances, tree.taxa))
     return Tree(joined.parent, np.maximum(joined.branch_lengths, 0.1 / num_sites), tree.taxa)
 
