@@ -63,12 +63,12 @@ def total(alignment, rates, tree, lengths, **options):
     return sites.log_prob(alignment).sum()
 
 
-def race(functions, *arguments):
+def race(functions, *arguments, num_rounds=25):
     """Each one's result and its best milliseconds. They take turns, to share the noise."""
     calls = [lambda f=f: jax.block_until_ready(f(*arguments)) for f in map(jax.jit, functions)]
     results = [call() for call in calls]
     number = max(int(0.05 / timeit.timeit(calls[0], number=1)), 1)
-    rounds = [[timeit.timeit(call, number=number) for call in calls] for _ in range(25)]
+    rounds = [[timeit.timeit(call, number=number) for call in calls] for _ in range(num_rounds)]
     return results, 1000 * np.min(rounds, axis=0) / number
 
 
@@ -110,7 +110,7 @@ def moves(data):
     for name, alignment, tree in outbreaks(data):
         for label, rates in RATES.items():
             forms = [sweep(alignment, rates, tree, form) for form in ("dense", "sparse", None)]
-            yield name + label, *(f"{x:.0f}" for x in race(forms, tree)[1])
+            yield name + label, *(f"{x:.0f}" for x in race(forms, tree, num_rounds=5)[1])
 
 
 def large(data):

@@ -71,7 +71,9 @@ def main():
     for stage in STAGES:
         if not (options.out / f"{stage}.nc").exists():
             began = time.time()
-            subprocess.run([*command, stage], check=True)
+            with subprocess.Popen([*command, stage], stderr=subprocess.PIPE, text=True) as child:
+                for line in child.stderr:
+                    print(f"{time.time() - began:4.0f} s {line}", end="", flush=True)
             print(f"{stage}: {time.time() - began:.0f} s", flush=True)
     old, fresh, added = (phylo.Posterior.of(options.out / f"{x}.nc") for x in STAGES)
     for name, values in fresh.parameters.items():
