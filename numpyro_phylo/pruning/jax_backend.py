@@ -23,12 +23,12 @@ class PartialLikelihoods(NamedTuple):
 
 
 def site_log_likelihoods(process: Process, data: tuple[Array, SitePatterns]) -> Array:
-    return _prune(process, data)[0]
+    return _prune(process, data, False)[0]
 
 
 @jax.jit
 def partial_likelihoods(process: Process, parent: Array, patterns: SitePatterns) -> Any:
-    nodes, *by_visit = _prune(process, (parent, patterns))[1]
+    nodes, *by_visit = _prune(process, (parent, patterns), True)[1]
     vectors, tops = (jnp.moveaxis(x[nodes.argsort()], -1, 0) for x in by_visit)
     # The scales so far are constants, which would make the derivatives of the two parts wrong.
     largest = vectors.max(axis=-1, keepdims=True)
@@ -37,8 +37,8 @@ def partial_likelihoods(process: Process, parent: Array, patterns: SitePatterns)
     return jax.tree.map(lambda x: x[patterns.pattern_of_site], found)
 
 
-def _prune(process: Process, data: tuple[Array, SitePatterns]) -> tuple[Array, Any]:
-    """The log likelihoods, and each node with its partials and their log scale."""
+def _prune(process: Process, data: tuple[Array, SitePatterns], keeps: bool) -> tuple[Array, Any]:
+    """The log likelihoods and, if it `keeps` them, each node with its partials and their log scale."""
     parent, (codes, allowed, pattern_of_site) = jax.tree.map(jnp.asarray, data)
     transition, freqs, category_weights = jax.tree.map(jnp.asarray, process)
     num_taxa, num_patterns = codes.shape
@@ -58,7 +58,7 @@ def _prune(process: Process, data: tuple[Array, SitePatterns]) -> tuple[Array, A
         log_scale = jnp.where(starts, 0.0, log_scales[target]) + jnp.log(scale)
         log_scale += jnp.where(visit.is_used, top, 0.0)
         carry = stack.at[target].set(product / scale), log_scales.at[target].set(log_scale)
-        return carry, (visit.node, below, top)
+        return carry, (visit.node, below, top) if keeps else None
 
     visits = depth_first(parent)
     start = jnp.ones((len(parent).bit_length(), *shape))
@@ -67,7 +67,7 @@ def _prune(process: Process, data: tuple[Array, SitePatterns]) -> tuple[Array, A
     at_root, top = _shared_scale(stack[0], log_scales[0])
     values = mix_categories(freqs @ at_root, top[:, 0], category_weights)
     is_tree = ((visits.node < num_taxa) & visits.is_used & visits.is_leaf).sum() == num_taxa
-    root = jnp.array(len(parent)), at_root, top
+    root = (jnp.array(len(parent)), at_root, top) if keeps else None
     by_node = jax.tree.map(lambda x, last: jnp.append(x, last[None], axis=0), by_visit, root)
     return jnp.where(is_tree, values, jnp.nan)[pattern_of_site], by_node
 

@@ -193,7 +193,7 @@ def test_a_traced_parameter_out_of_range_gives_no_plausible_result(parts):
         ({"substitution": phylo.LG()}, phylo.InputError, r"4 states \(DNA\).*has 20"),
         ({"num_sites": 20}, phylo.InputError, "has 21 sites, but num_sites is 20"),
         ({"variable_only": True}, phylo.InputError, "site 2 may be constant"),
-        ({"backend": "gpu"}, ValueError, "'compiled' or 'jax', found 'gpu'"),
+        ({"backend": "gpu"}, ValueError, "'compiled', .* 'jax'.*found 'gpu'"),
         ({"tree": phylo.parse_newick("(t0:1,t1:1,t2:1,T3:1);")}, phylo.InputError, "T3"),
     ],
 )

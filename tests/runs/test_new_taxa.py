@@ -46,6 +46,7 @@ def test_new_taxa_are_placed_on_the_old_trees(is_dated):
     assert phylo.changed_splits(old, draws["tree"], min_change=0.01).empty
 
 
+@pytest.mark.slow
 def test_the_run_has_the_larger_posterior():
     old = phylo.UniformTree(list("dbca")).sample(random.key(0), (20,))
     model = lambda: small_models.with_data(5)  # noqa: E731
