@@ -38,7 +38,7 @@ def partial_likelihoods(process: Process, parent: Array, patterns: SitePatterns)
 
 
 def _prune(process: Process, data: tuple[Array, SitePatterns], keeps: bool) -> tuple[Array, Any]:
-    """The log likelihoods and, if it `keeps` them, each node with its partials and their log scale."""
+    """The log likelihoods and, if it `keeps` them, each node with its partials and log scale."""
     parent, (codes, allowed, pattern_of_site) = jax.tree.map(jnp.asarray, data)
     transition, freqs, category_weights = jax.tree.map(jnp.asarray, process)
     num_taxa, num_patterns = codes.shape
